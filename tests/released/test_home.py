@@ -1,0 +1,141 @@
+"""A home that the released version wrote opens, whole, in this one. Do not loosen these tests."""
+
+import json
+import shutil
+import sqlite3
+import threading
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+
+from hermes_tracing.demo import story
+from hermes_tracing.demo.model import Reply, ScriptedModel
+from tests.history.homes import Home, edit, id_at, turn
+from tests.support.hermes import Hermes, wait_until
+from tests.support.otlp import Receiver
+
+OLD = id_at(0)
+TYPES = {"user", "cron", "subagent", "review_agent", "compression_split"}
+QUESTIONS = [
+    ("list",),
+    ("list", "--skill", story.SKILL),
+    ("list", "--skill", "old-skill"),
+    ("list", "--status", "interrupted"),
+    ("tree", "--calls"),
+    ("show", OLD),
+    ("show", "killed"),
+    *[("usage", "--by", by) for by in ("type", "model", "day", "family")],
+    ("backfill",),
+]
+# Sentences for people, and a link that is left out when there is nothing for it to open.
+FREE_TO_CHANGE = {"notes", "lineage_evidence", "trace_url"}
+
+
+@pytest.fixture(scope="module")
+def written(tmp_path_factory, release):
+    """All five types, a stamped old file, unsent spans and a killed process's journal.
+
+    `answers` and `spans` are what the release itself finds there. `original` is the home before it looked.
+    """
+    directory = tmp_path_factory.mktemp("released")
+    with (
+        ScriptedModel(story.Story(), story.SUMMARY) as model,
+        Receiver() as receiver,
+        Hermes(directory, model.url) as hermes,
+    ):
+        hermes.configure(**story.CONFIG)
+        hermes.python("from hermes_tracing.demo.play import play; play()", env=release)
+        Home(hermes.home, None).file(0, turn("Long ago.", edit("old-skill")))
+        assert hermes.tracing_json("backfill", "--write", env=release)["stamped"] == 1
+        _kill_in_mid_turn(hermes, model, release)
+        # The release ignores Hermes's count of auxiliary calls, so reading it changes the totals by design.
+        with closing(sqlite3.connect(hermes.home / "state.db")) as database, database:
+            database.execute("DELETE FROM session_model_usage WHERE task != ''")
+        original = shutil.copytree(hermes.home, directory / "original")
+        assert list(original.glob("tracing/journals/*.jsonl"))
+
+        answers = {question: hermes.tracing_json(*question, env=release) for question in QUESTIONS}
+        hermes.tracing("export", env=release | {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url})
+        yield SimpleNamespace(
+            hermes=hermes, model=model, original=original, answers=answers, spans=receiver.spans
+        )
+
+
+def _kill_in_mid_turn(hermes, model, release):
+    asked, over = threading.Event(), threading.Event()
+
+    def script(request):
+        if request.step:
+            asked.set()
+            over.wait()
+        return Reply(calls=[("read_file", {"path": "deploy.log"})])
+
+    model.script = script
+    code = "new_agent(session_id='killed').run_conversation('Go.')"
+    process = hermes.start(*hermes.python_command(code), env=release)
+    try:
+        wait_until(asked.is_set, "the second model call")
+        process.kill()
+        process.wait()
+    finally:
+        over.set()
+    model.script = lambda request: Reply("Done.")
+
+
+@pytest.fixture
+def hermes(written):
+    """The home as the release left it, at the path where it was written."""
+    shutil.rmtree(written.hermes.home)
+    shutil.copytree(written.original, written.hermes.home)
+    return written.hermes
+
+
+def assert_contains(new, old, path):
+    """Later versions may add keys, and nothing else."""
+    if isinstance(old, dict):
+        assert old.keys() <= new.keys(), path
+        for key in old.keys() - FREE_TO_CHANGE:
+            assert_contains(new[key], old[key], (*path, key))
+    elif isinstance(old, list):
+        assert len(new) == len(old), path
+        for index, (ours, theirs) in enumerate(zip(new, old, strict=True)):
+            assert_contains(ours, theirs, (*path, index))
+    else:
+        assert new == (pytest.approx(old) if isinstance(old, float) else old), path
+
+
+def test_every_question_has_the_same_answer(written, hermes):
+    assert {each["session_type"] for each in written.answers["list",]} == TYPES
+    assert all(written.answers.values())
+    for question, answer in written.answers.items():
+        assert_contains(hermes.tracing_json(*question), answer, question)
+
+
+def test_unsent_and_killed_spans_are_sent_as_the_release_sends_them(written, hermes, receiver):
+    hermes.tracing("export", env={"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url})
+    assert {span["session.type"] for span in written.spans} == TYPES
+    assert "process_ended" in {span.get("error.type") for span in written.spans}
+    assert {span.span_id: span for span in receiver.spans} == {span.span_id: span for span in written.spans}
+
+
+def test_no_trajectory_file_changes(written, hermes):
+    before = hermes.files()
+    assert before[f"session_{OLD}.json"]["own_session_id"] == OLD
+    assert hermes.tracing_json("backfill", "--write")["stamped"] == 0
+    assert hermes.files() == before
+    # Only the files that we wrote may be pruned, which the release noted in tracing/written.
+    listed = hermes.tracing("prune", "--older-than", "0s").stdout
+    assert {name for name in before if name not in listed} == {f"session_{OLD}.json"}
+
+
+def test_a_resumed_session_stays_in_its_trace(written, hermes, receiver):
+    (split,) = [span for span in written.spans if span.name == "session compression_split"]
+    hermes.tracing("list")
+    hermes.python(f"new_agent(session_id={split['session.id']!r}).run_conversation('Again.')")
+    hermes.tracing("export", env={"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url})
+    assert receiver.named("session compression_split") == [split]
+    turns = receiver.named("invoke_agent compression_split")
+    assert [span.parent_span_id for span in turns] == [split.span_id] * 3
+    file = json.loads((hermes.home / "sessions" / f"session_{split['session.id']}.json").read_bytes())
+    assert (file["trace_id"], file["span_id"]) == (split.trace_id, split.span_id)
