@@ -8,7 +8,7 @@ from typing import Any
 from benchmarks.contenders import OURS, PEERS, Contender
 from hermes_tracing.demo import story
 from hermes_tracing.demo.model import Reply, Request, ScriptedModel
-from hermes_tracing.lineage import SessionType
+from hermes_tracing.model.lineage import SessionType
 from tests.support.otlp import Receiver
 
 # Longer than the SDK's batching delay, so that no tracer is caught between two flushes by a mere exit.

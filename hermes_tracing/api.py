@@ -7,15 +7,15 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from hermes_tracing import names
-from hermes_tracing.guard import guard
-from hermes_tracing.hermes.attachment import attach_to_embedded
-from hermes_tracing.hermes.history.adoption import adopt, adopt_as_parent
+from hermes_tracing.capture.registry import attach_to_embedded
 from hermes_tracing.hermes.home import default_home
-from hermes_tracing.hermes.recorders import home_of, recorders
-from hermes_tracing.lineage import Identity, SessionType
+from hermes_tracing.history.adoption import adopt, adopt_as_parent
+from hermes_tracing.model import names
+from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.model.spans import SpanRef, error_type_of
+from hermes_tracing.recording.per_home import home_of, recorders
 from hermes_tracing.recording.recorder import OpenSpan, Recorder, RunningTurn, running_turn
-from hermes_tracing.spans import SpanRef, error_type_of
+from hermes_tracing.util.guard import guard
 
 _ROOT_TYPES = (SessionType.USER, SessionType.CRON)
 _NEEDING_A_PARENT = (SessionType.SUBAGENT, SessionType.COMPRESSION_SPLIT)

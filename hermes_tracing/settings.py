@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from hermes_tracing.urls import printable
-from hermes_tracing.values import Attributes
+from hermes_tracing.model.values import Attributes
+from hermes_tracing.util.urls import printable
 
 TRACES_PATH = "/v1/traces"
 ENDPOINT_KEY = "tracing.endpoint"

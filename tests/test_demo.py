@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from hermes_tracing.cli.main import main
-from hermes_tracing.lineage import SessionType
+from hermes_tracing.model.lineage import SessionType
 from tests.support.hermes import BIN
 from tests.support.otlp import assert_well_formed
 

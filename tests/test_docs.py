@@ -5,8 +5,9 @@ import re
 
 import pytest
 
-from hermes_tracing import names, settings
+from hermes_tracing import settings
 from hermes_tracing.cli.main import add_commands
+from hermes_tracing.model import names
 from tests.support.hermes import ROOT
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])

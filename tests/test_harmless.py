@@ -48,9 +48,9 @@ def functions_of(module):
     ]
 
 # Grouped by depth: a failure near the surface would keep the deeper code from running at all.
-for group in ("hermes.arguments", "hermes.agents", "hermes.hosts hermes.features", "hermes.turn",
-              "hermes.model_calls hermes.tool_calls hermes.compression hermes.trajectory_writer",
-              "hermes.tool_results hermes.content hermes.masking", "recording.journal"):
+for group in ("capture.arguments", "capture.agents", "capture.hosts capture.features", "capture.turn",
+              "capture.model_calls capture.tool_calls capture.compression trajectories.writer",
+              "hermes.tool_results capture.content masking.messages", "recording.journal"):
     originals = {f: f.__code__ for name in group.split() for f in functions_of(f"hermes_tracing.{name}")}
     assert originals
     for function in originals:

@@ -18,7 +18,7 @@ WAYS = {
     "before importing run_agent": """
 from hermes_cli.plugins import discover_plugins
 discover_plugins()
-assert "run_agent" not in sys.modules and "hermes_tracing.hermes.plugin" in sys.modules
+assert "run_agent" not in sys.modules and "hermes_tracing.plugin" in sys.modules
 """,
     "again and again": """
 import hermes_tracing

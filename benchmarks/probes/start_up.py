@@ -11,17 +11,19 @@ from benchmarks.probes.reporting import report
 def _load_plugin() -> None:
     from hermes_cli import plugins
 
-    from hermes_tracing.hermes.plugin import register
+    from hermes_tracing.plugin import register
 
     register(plugins.PluginContext(plugins.PluginManifest("hermes-tracing"), plugins.get_plugin_manager()))
     assert sys.modules["run_agent"].AIAgent.run_conversation.__hermes_tracing__
 
 
 def _prepare_first_turn() -> None:
-    from hermes_tracing.hermes import hosts, recorders, trajectory_writer  # noqa: F401
-    from hermes_tracing.hermes.history import adoption  # noqa: F401
+    from hermes_tracing.capture import hosts
+    from hermes_tracing.history import adoption  # noqa: F401
+    from hermes_tracing.recording import per_home
+    from hermes_tracing.trajectories import writer  # noqa: F401
 
-    assert recorders.recorders.for_home(hosts.current_home())
+    assert per_home.recorders.for_home(hosts.current_home())
 
 
 def _import_sdk() -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.probes.reporting import report
-from hermes_tracing import names
+from hermes_tracing.model import names
 
 _SPANS_PER_SESSION = 100
 _AT_START: dict[str, Any] = {
@@ -35,9 +35,9 @@ _AT_END: dict[str, Any] = {
 
 def _through_pipeline(count: int) -> None:
     from hermes_tracing.export.sender import Sender
-    from hermes_tracing.hermes.recorders import recorders
-    from hermes_tracing.lineage import Identity, SessionType
+    from hermes_tracing.model.lineage import Identity, SessionType
     from hermes_tracing.recording.collect import collect
+    from hermes_tracing.recording.per_home import recorders
     from hermes_tracing.recording.recorder import OpenSpan
 
     recorder = recorders.require(Path(os.environ["HERMES_HOME"]))

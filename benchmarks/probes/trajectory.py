@@ -7,9 +7,9 @@ from time import perf_counter
 from typing import Any
 
 from benchmarks.probes.reporting import report
+from hermes_tracing.capture import own_files
+from hermes_tracing.capture.agents import identify
 from hermes_tracing.demo.agents import new_agent
-from hermes_tracing.hermes import trajectories
-from hermes_tracing.hermes.agents import identify
 
 _HISTORY_BYTES = 1_000_000
 _MESSAGE_BYTES = 4000
@@ -38,7 +38,7 @@ def main() -> None:
     for length in range(len(messages) - _WRITES, len(messages) + 1):
         history = messages[:length]
         start = perf_counter()
-        trajectories.save(ours, state, history)
+        own_files.save(ours, state, history)
         our_times.append(perf_counter() - start)
         start = perf_counter()
         type(theirs)._save_session_log.__wrapped__(theirs, history)

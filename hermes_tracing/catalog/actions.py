@@ -2,17 +2,17 @@
 
 from collections import Counter
 
-from hermes_tracing import names
 from hermes_tracing.catalog.catalog import Catalog
 from hermes_tracing.catalog.sessions import Session
-from hermes_tracing.hermes.history.activity import own_steps, version_of_steps
-from hermes_tracing.hermes.history.classifier import Finding
-from hermes_tracing.hermes.history.transcripts import Step
-from hermes_tracing.hermes.history.verdicts import BRANCH
-from hermes_tracing.lineage import SessionType
+from hermes_tracing.hermes.transcripts import Step
+from hermes_tracing.history.activity import own_steps, version_of_steps
+from hermes_tracing.history.classifier import Finding
+from hermes_tracing.history.verdicts import BRANCH
+from hermes_tracing.model import names
+from hermes_tracing.model.lineage import SessionType
+from hermes_tracing.model.values import MAX_NAME_BYTES, clean_text
 from hermes_tracing.store import queries
 from hermes_tracing.store.queries import ToolUse
-from hermes_tracing.values import MAX_NAME_BYTES, clean_text
 
 _LABELS = (names.TOOL_NAME, names.TOOL_ACTION, names.SKILL_NAME, names.MEMORY_TARGET)
 # Without a limit, a long chain of sessions that have no messages would take quadratic time.

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 from hermes_tracing.catalog.actions import recorded_steps
 from hermes_tracing.catalog.catalog import Catalog
 from hermes_tracing.catalog.sessions import Session
-from hermes_tracing.files import remove_abandoned_temporaries
-from hermes_tracing.hermes.history.old_files import OldFile
-from hermes_tracing.hermes.history.old_identities import Past, new_identity
-from hermes_tracing.hermes.history.old_spans import spans_of
-from hermes_tracing.hermes.history.stamps import ChangedMeanwhileError, write_stamp
-from hermes_tracing.lineage import Identity
-from hermes_tracing.spans import Source, Span
+from hermes_tracing.hermes.session_files import OldFile
+from hermes_tracing.history.old_identities import Past, new_identity
+from hermes_tracing.history.old_spans import spans_of
+from hermes_tracing.model.lineage import Identity
+from hermes_tracing.model.spans import Source, Span
 from hermes_tracing.store import queries, span_rows, summaries
 from hermes_tracing.store.database import open_store, transaction
 from hermes_tracing.store.identities import Identities
+from hermes_tracing.trajectories.stamps import ChangedMeanwhileError, write_stamp
+from hermes_tracing.util.files import remove_abandoned_temporaries
 
 # Each file is synced to disk before it replaces the original, and those waits can overlap.
 _WRITERS = 8

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from hermes_tracing import clock, names
 from hermes_tracing.catalog.actions import recorded_steps
 from hermes_tracing.catalog.catalog import Catalog
 from hermes_tracing.catalog.sessions import Session
+from hermes_tracing.model import names
+from hermes_tracing.model.values import Attributes
 from hermes_tracing.store.span_rows import spans_of_session
-from hermes_tracing.values import Attributes
+from hermes_tracing.util import clock
 
 
 class Call(NamedTuple):

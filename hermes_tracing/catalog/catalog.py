@@ -7,20 +7,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
-from hermes_tracing import names
 from hermes_tracing.catalog.sessions import Session, link, verdict_of
-from hermes_tracing.files import require_own
-from hermes_tracing.folder import Folder
-from hermes_tracing.hermes.history.classifier import Finding, classify
-from hermes_tracing.hermes.history.index import Index
-from hermes_tracing.hermes.history.old_files import OldFile
-from hermes_tracing.hermes.history.records import Progress, Records, silently
-from hermes_tracing.hermes.history.state_db import StateDb, StateDbError
+from hermes_tracing.hermes.session_files import OldFile
+from hermes_tracing.hermes.state_db import StateDb, StateDbError
+from hermes_tracing.history.classifier import Finding, classify
+from hermes_tracing.history.index import Index
+from hermes_tracing.history.records import Progress, Records, silently
+from hermes_tracing.model import names
 from hermes_tracing.recording.collect import collect_for_command
 from hermes_tracing.store import queries
 from hermes_tracing.store.database import Store, StoreError, StoreWasCorruptError, open_store, read_store
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.store.queries import Charge, Published
+from hermes_tracing.util.files import require_own
+from hermes_tracing.util.folder import Folder
 
 
 class Catalog:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 
-from hermes_tracing import clock
 from hermes_tracing.catalog.actions import tool_uses
 from hermes_tracing.catalog.catalog import Catalog
 from hermes_tracing.catalog.sessions import Session
 from hermes_tracing.catalog.spend import Total, add_up
 from hermes_tracing.store import queries
 from hermes_tracing.store.queries import Charge, Spend
+from hermes_tracing.util import clock
 
 GROUPS: dict[str, Callable[[Session, Charge], str | None]] = {
     "type": lambda session, _: session.type,

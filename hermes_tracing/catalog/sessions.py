@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from hermes_tracing import clock, names
 from hermes_tracing.catalog.spend import Total, add_up, untraced_spend
-from hermes_tracing.hermes.history.classifier import LIVE_EVIDENCE, Finding
-from hermes_tracing.hermes.history.old_files import ANSWER, TOOL_CALL, OldFile, local_time
-from hermes_tracing.hermes.history.verdicts import UNKNOWN, Verdict, cron_job_of, in_a_cycle
-from hermes_tracing.lineage import SessionType
+from hermes_tracing.hermes.session_files import ANSWER, TOOL_CALL, OldFile, local_time
+from hermes_tracing.history.classifier import LIVE_EVIDENCE, Finding
+from hermes_tracing.history.verdicts import UNKNOWN, Verdict, cron_job_of, in_a_cycle
+from hermes_tracing.model import names
+from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.store.queries import Charge, Published
+from hermes_tracing.util import clock
 
 OK, RUNNING, INTERRUPTED, FAILED = "ok", "running", "interrupted", "failed"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from hermes_tracing.hermes.history.state_db import Row
+from hermes_tracing.hermes.state_db import Row
 from hermes_tracing.store.queries import Spend
 
 _KNOWN_COSTS = ("actual", "estimated", "included")

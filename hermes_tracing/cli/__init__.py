@@ -1,1 +1,1 @@
-"""The ``hermes-tracing`` command, one module per subcommand."""
+"""The ``hermes-tracing`` command line."""

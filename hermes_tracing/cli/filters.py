@@ -3,10 +3,10 @@
 import argparse
 from datetime import date, datetime, time, timedelta
 
-from hermes_tracing import clock
 from hermes_tracing.catalog.selection import Filters
 from hermes_tracing.cli.ages import seconds_in
 from hermes_tracing.cli.main import UsageError
+from hermes_tracing.util import clock
 
 
 def filters_of(options: argparse.Namespace) -> Filters:

@@ -48,14 +48,15 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
 
 
 def run_command(options: argparse.Namespace) -> int:
-    from hermes_tracing.cli.output import complain
-    from hermes_tracing.lineage import NewerFormatError
+    from hermes_tracing.cli.render.output import complain
+    from hermes_tracing.model.lineage import NewerFormatError
     from hermes_tracing.store.database import StoreError
 
     # A command keeps nearly all that it builds, so frequent searches for garbage only slow a large home down.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     try:
-        code: int = importlib.import_module(f"hermes_tracing.cli.{options.tracing_module}").run(options)
+        module = importlib.import_module(f"hermes_tracing.cli.commands.{options.tracing_module}")
+        code: int = module.run(options)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader has seen enough, as `head` does. Python would complain again as it flushes at exit.

@@ -10,10 +10,10 @@ from hermes_tracing.catalog.catalog import Catalog, open_catalog
 from hermes_tracing.catalog.sessions import Session
 from hermes_tracing.cli.homes import existing_home
 from hermes_tracing.cli.main import CommandError
-from hermes_tracing.cli.output import complain
-from hermes_tracing.cli.progress import progress
-from hermes_tracing.hermes.history.old_files import BadFileError, OldFile, is_session_file, read_file
+from hermes_tracing.cli.render.output import complain
+from hermes_tracing.cli.render.progress import progress
 from hermes_tracing.hermes.home import default_home
+from hermes_tracing.hermes.session_files import BadFileError, OldFile, is_session_file, read_file
 
 _CANDIDATES_SHOWN = 5
 

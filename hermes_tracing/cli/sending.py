@@ -2,14 +2,14 @@
 
 import time
 
-from hermes_tracing.cli.output import complain
-from hermes_tracing.cli.progress import Meter
+from hermes_tracing.cli.render.output import complain
+from hermes_tracing.cli.render.progress import Meter
 from hermes_tracing.export.sender import Report, Sender
-from hermes_tracing.folder import Folder
 from hermes_tracing.settings import Settings
 from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import read_store
 from hermes_tracing.store.schema import Delivery
+from hermes_tracing.util.folder import Folder
 
 # How long to wait, for the endpoint or another process, while not one span gets through.
 _PATIENCE_SECONDS = 60.0

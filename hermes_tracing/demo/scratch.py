@@ -9,9 +9,9 @@ from typing import Any
 import yaml
 
 from hermes_tracing.demo.model import CONTEXT_LENGTH, MODEL
-from hermes_tracing.files import make_private_folder, write_atomically
 from hermes_tracing.hermes.config import MANAGED_FOLDER
 from hermes_tracing.hermes.home import PLUGIN_NAME
+from hermes_tracing.util.files import make_private_folder, write_atomically
 
 _PASSED_ON = ("PATH", "PYTHONPATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "TEMP", "TMP", "SYSTEMROOT", "COMSPEC")
 

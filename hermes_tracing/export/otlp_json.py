@@ -9,7 +9,7 @@ from google.protobuf.json_format import MessageToDict
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 
 from hermes_tracing.export.sdk_spans import to_sdk
-from hermes_tracing.spans import Span
+from hermes_tracing.model.spans import Span
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 

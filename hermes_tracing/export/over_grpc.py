@@ -18,8 +18,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceS
 from hermes_tracing.export.proxies import proxy_for
 from hermes_tracing.export.sdk_spans import to_sdk
 from hermes_tracing.export.transport import Answer, Outcome
+from hermes_tracing.model.spans import Span
 from hermes_tracing.settings import Settings
-from hermes_tracing.spans import Span
 from hermes_tracing.version import __version__
 
 _MISDIRECTED = {"UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED", "NOT_FOUND"}

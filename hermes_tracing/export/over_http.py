@@ -22,9 +22,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from hermes_tracing.export.proxies import proxy_for
 from hermes_tracing.export.sdk_spans import to_sdk
 from hermes_tracing.export.transport import Answer, Outcome
-from hermes_tracing.guard import guard
+from hermes_tracing.model.spans import Span
 from hermes_tracing.settings import Settings
-from hermes_tracing.spans import Span
+from hermes_tracing.util.guard import guard
 from hermes_tracing.version import __version__
 
 _MAX_ABANDONED_ATTEMPTS = 8

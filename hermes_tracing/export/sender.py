@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from hermes_tracing.export.sdk_spans import is_sampled
 from hermes_tracing.export.transport import Answer, Outcome, open_transport
-from hermes_tracing.folder import Folder
-from hermes_tracing.locks import Lock
 from hermes_tracing.settings import Settings
 from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import add_to_counter, open_store, read_note, transaction, write_note
 from hermes_tracing.store.schema import Delivery
 from hermes_tracing.store.span_rows import BATCH_SPANS, StoredSpan
-from hermes_tracing.urls import printable
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.locks import Lock
+from hermes_tracing.util.urls import printable
 
 # Notes in the store, which `doctor` reads
 LAST_FAILURE = "last_failure"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Protocol
 
+from hermes_tracing.model.spans import Span
 from hermes_tracing.settings import GRPC, Settings
-from hermes_tracing.spans import Span
 
 
 class Outcome(Enum):

@@ -1,1 +1,1 @@
-"""Everything that knows Hermes: its classes, its homes and its files."""
+"""Read Hermes's data at rest: its home, config, state.db, session files and tool results."""

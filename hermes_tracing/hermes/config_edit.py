@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hermes_tracing.files import staged
 from hermes_tracing.hermes.config import ConfigError, parse_config, read_config_text
 from hermes_tracing.hermes.home import PLUGIN_NAME
 from hermes_tracing.hermes.yaml_edit import value_at, with_value
+from hermes_tracing.util.files import staged
 
 _ENABLED = ("plugins", "enabled")
 _DISABLED = ("plugins", "disabled")

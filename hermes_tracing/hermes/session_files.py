@@ -1,69 +1,253 @@
-"""Where trajectory files are, and which of them we created."""
+"""Read a trajectory file into the few facts that the classifier needs."""
 
-import hashlib
 import json
 import os
-import re
-from pathlib import Path
-from typing import NamedTuple
+import stat
+from datetime import datetime
+from typing import Any, BinaryIO, NamedTuple
 
-from hermes_tracing.files import open_private, staged
-from hermes_tracing.folder import Folder
+from hermes_tracing.hermes import transcripts
+from hermes_tracing.hermes.transcripts import Message, Opening
+from hermes_tracing.model.lineage import SessionType
+from hermes_tracing.model.values import MAX_NAME_BYTES, clean_text
 
-_STEM_CHARACTERS = 96
-_STEM_BYTES = 200  # file systems allow 255 for the whole name
-# Hermes spreads each message over many lines, and we give each one line.
-OUR_LAYOUT = b'\n  "messages": [\n    {"'
-DOUBTED = 0
+MAX_FILE_BYTES = 100_000_000
+EVIDENCE_KEY = "lineage_evidence"
+LINEAGE_KEYS = (
+    "session_type",
+    "parent_session_id",
+    "own_session_id",
+    "root_session_id",
+    "trace_id",
+    "span_id",
+    EVIDENCE_KEY,
+)
+ANSWER, TOOL_CALL = "answer", "tool call"
 
-
-class Sighting(NamedTuple):
-    """Proof that a file's conversation once had a row in state.db. Without it, no row means nothing."""
-
-    session_id: str
-    database: int
-    """The inode of that state.db."""
-    message_id: int
-    """That of its first message, or DOUBTED. Hermes counts these up, and a deletion frees none for reuse."""
-    started_at: float
-    seen_at: float
-
-
-def path_of(home: Path, session_id: str) -> Path:
-    """The name that Hermes gives from 0.18, which keeps any id inside the folder."""
-    session_id = session_id.strip()
-    stem = re.sub(r"[^\w-]", "_", session_id).strip("._")[:_STEM_CHARACTERS]
-    stem = stem.encode()[:_STEM_BYTES].decode(errors="ignore")
-    if not stem or stem != session_id:
-        stem = f"{stem or 'session'}_{hashlib.sha256(session_id.encode(errors='replace')).hexdigest()[:12]}"
-    return home / "sessions" / f"session_{stem}.json"
+_PREFIX, _SUFFIX = "session_", ".json"
+_HEAD_BYTES = 4096
+_TAIL_BYTES = (8192, 131_072)
+_TOOLS_DENIED_TO_SUBAGENTS = frozenset({"clarify", "memory", "send_message"})
+_TYPES = frozenset(kind.value for kind in SessionType)
 
 
-def mark_as_created(folder: Folder, path: Path) -> None:
-    """Only marked files may ever be pruned. The mark has the same name, and holds a sighting or nothing."""
-    os.close(open_private(folder.written / path.name, os.O_WRONLY | os.O_TRUNC))
+class BadFileError(Exception):
+    """The message says what is wrong with the file."""
 
 
-def awaits_sighting(folder: Folder, path: Path) -> bool:
+class Stamp(NamedTuple):
+    type: str
+    parent_id: str | None
+    own_id: str
+    root_id: str | None
+    trace_id: str | None
+    span_id: str | None
+    evidence: str | None
+    """Only `backfill` gives any."""
+
+
+class Body(NamedTuple):
+    """What takes the whole file to learn. Texts are digests."""
+
+    prompt: str | None
+    exchange: str | None
+    has_summary: bool
+    is_dialogue: bool
+    has_top_level_tools: bool
+    goals: list[str]
+    kept_prompts: list[str]
+    """The prompts around a summary, which compression took over from the session before."""
+    kept_replies: list[str]
+    last_prompt: str | None
+    last_reply: str | None
+    """Both leave out a turn that reads like a review's."""
+    review_prompt: str | None
+    review_kind: str | None
+
+
+class OldFile(NamedTuple):
+    path: str
+    name: str
+    version: str
+    held_id: str
+    """The id inside, which need not be the one in its name."""
+    model: str | None
+    platform: str | None
+    session_start: str | None
+    last_updated: str | None
+    ends_with: str | None
+    has_lineage_keys: bool
+    stamp: Stamp | None
+    body: Body | None
+    """Not read from a stamped file unless it is needed."""
+
+    @property
+    def named_id(self) -> str:
+        return self.name[len(_PREFIX) : -len(_SUFFIX)] if is_session_file(self.name) else self.held_id
+
+    def packed(self) -> list[Any]:
+        return list(self[3:])
+
+    @classmethod
+    def unpacked(cls, path: str, name: str, version: str, values: list[Any]) -> "OldFile":
+        *head, stamp, body = values
+        return cls._make(
+            (path, name, version, *head, stamp and Stamp._make(stamp), body and Body._make(body))
+        )
+
+
+def is_session_file(name: str) -> bool:
+    return name.startswith(_PREFIX) and name.endswith(_SUFFIX)
+
+
+def version_of(status: os.stat_result) -> str:
+    # The change time catches a copy that kept its dates. On Windows, its meaning varies with the call.
+    return f"{status.st_size} {status.st_mtime_ns} {0 if os.name == 'nt' else status.st_ctime_ns}"
+
+
+def local_time(text: str | None) -> datetime | None:
+    """Hermes writes naive local times. One that has a zone is brought into line with those."""
     try:
-        return (folder.written / path.name).stat().st_size == 0
-    except FileNotFoundError:
-        return False
-
-
-def note_sighting(folder: Folder, path: Path, sighting: Sighting) -> None:
-    with staged(folder.written / path.name, [json.dumps(sighting).encode()], sync=False) as temporary:
-        os.replace(temporary, folder.written / path.name)
-
-
-def read_marks(folder: Folder) -> dict[str, Sighting | None]:
-    """By the name of the file that each one marks."""
-    return {mark.name: _sighting_in(mark) for mark in folder.written.glob("session_*.json")}
-
-
-def _sighting_in(mark: Path) -> Sighting | None:
-    try:
-        sighting = Sighting(*json.loads(mark.read_bytes()))
-    except (OSError, ValueError, TypeError):
+        time = datetime.fromisoformat(text or "")
+        time = time.astimezone().replace(tzinfo=None) if time.tzinfo else time
+    except (ValueError, OverflowError, OSError):
         return None
-    return sighting if list(map(type, sighting)) == [str, int, int, float, float] else None
+    return time if 1971 <= time.year <= 2250 else None
+
+
+def read_file(path: str, *, whole: bool = False) -> OldFile:
+    try:
+        status = _checked_status(path)
+        with open(path, "rb", buffering=0) as file:
+            head = None if whole else _stamped_head(file, status.st_size)
+            file.seek(0)
+            content = head or _parse(file.read())
+    except OSError as error:
+        raise BadFileError(f"it cannot be read ({error.strerror})") from error
+    messages = _messages(content)
+    return OldFile(
+        path,
+        os.path.basename(path),
+        version_of(status),
+        clean_text(content["session_id"]),
+        _label(content.get("model")),
+        _label(content.get("platform")),
+        _label(content.get("session_start")),
+        _label(content.get("last_updated")),
+        _ending(messages[-1]) if messages else None,
+        not content.keys().isdisjoint(LINEAGE_KEYS),
+        _stamp(content),
+        None if head else _body(messages, content.get("tools")),
+    )
+
+
+def read_messages(path: str) -> list[Message]:
+    try:
+        _checked_status(path)
+        with open(path, "rb") as file:
+            return _messages(_parse(file.read()))
+    except OSError as error:
+        raise BadFileError(f"it cannot be read ({error.strerror})") from error
+
+
+def _checked_status(path: str) -> os.stat_result:
+    status = os.stat(path)
+    if not stat.S_ISREG(status.st_mode):
+        raise BadFileError("it is not a regular file")
+    if status.st_size > MAX_FILE_BYTES:
+        raise BadFileError(f"it is larger than the limit of {MAX_FILE_BYTES // 1_000_000} MB")
+    return status
+
+
+def _parse(data: bytes) -> dict[str, Any]:
+    try:
+        content = json.loads(data)
+    except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise BadFileError("it is empty") from error
+        is_cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
+        where = f"line {error.lineno}, column {error.colno}"
+        raise BadFileError(f"it is {'truncated' if is_cut else 'not valid JSON'} ({where})") from error
+    except UnicodeDecodeError as error:
+        raise BadFileError(f"it is not valid {error.encoding.upper()} (byte {error.start})") from error
+    except RecursionError as error:
+        raise BadFileError("it is nested deeper than the limit of about 1,000 levels") from error
+    except ValueError as error:
+        raise BadFileError("it holds a number that is too long to read") from error
+    if not isinstance(content, dict):
+        raise BadFileError("it is not a JSON object")
+    if not (isinstance(content.get("session_id"), str) and content["session_id"]):
+        raise BadFileError("it has no session_id")
+    if not isinstance(content.get("messages", []), list):
+        raise BadFileError("its messages are not a list")
+    return content
+
+
+def _stamped_head(file: BinaryIO, size: int) -> dict[str, Any] | None:
+    """The leading keys and the last message, if the file is stamped and laid out as it was written."""
+    head, found, _ = file.read(_HEAD_BYTES).partition(b',\n  "system_prompt":')
+    if not found or b'"own_session_id"' not in head:
+        return None
+    for length in _TAIL_BYTES:
+        file.seek(max(0, size - length))
+        tail = file.read().rstrip()
+        start = tail.rfind(b"\n    {")
+        if start >= 0 and tail.endswith(b"\n  ]\n}"):
+            try:
+                content = _parse(head + b', "messages": [' + tail[start:])
+            except BadFileError:
+                return None
+            return content if _stamp(content) else None
+    return None
+
+
+def _messages(content: dict[str, Any]) -> list[Message]:
+    return [message for message in content.get("messages", ()) if type(message) is dict]
+
+
+def _stamp(content: dict[str, Any]) -> Stamp | None:
+    values = [content.get(key) for key in LINEAGE_KEYS]
+    if not all(isinstance(value, str | None) for value in values) or values[0] not in _TYPES or not values[2]:
+        return None
+    return Stamp._make(value and clean_text(value) for value in values)
+
+
+def _body(messages: list[Message], tools: object) -> Body:
+    def digest_at(position: int) -> str:
+        return transcripts.digest(transcripts.text_of(messages[position]))
+
+    opening: Opening = transcripts.opening_of(messages)
+    prompts = transcripts.prompt_positions(messages)
+    review = transcripts.review_position(messages, prompts)
+    own = prompts if review is None else prompts[: prompts.index(review)]
+    return Body(
+        *opening,
+        any(_tool_name(tool) in _TOOLS_DENIED_TO_SUBAGENTS for tool in tools)
+        if isinstance(tools, list)
+        else False,
+        transcripts.goals_of(messages),
+        [digest_at(position) for position in own[: transcripts.OPENING_MESSAGES]]
+        if opening.has_summary
+        else [],
+        transcripts.replies_after_summary(messages) if opening.has_summary else [],
+        digest_at(own[-1]) if own else None,
+        transcripts.last_reply(messages[:review]),
+        None if review is None else digest_at(review),
+        None if review is None else transcripts.review_kind(messages[review]),
+    )
+
+
+def _tool_name(tool: object) -> str | None:
+    function = tool.get("function", tool) if isinstance(tool, dict) else None
+    name = function.get("name") if isinstance(function, dict) else None
+    return name if isinstance(name, str) else None
+
+
+def _ending(message: Message) -> str | None:
+    if transcripts.is_answer(message):
+        return ANSWER
+    return TOOL_CALL if message.get("role") == "tool" or message.get("tool_calls") else None
+
+
+def _label(value: object) -> str | None:
+    return clean_text(value, MAX_NAME_BYTES) if isinstance(value, str) and value else None

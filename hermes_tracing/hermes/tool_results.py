@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from hermes_tracing import names
-from hermes_tracing.values import MAX_NAME_BYTES, Attributes
+from hermes_tracing.model import names
+from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes
 
 _EDITING_TOOLS = ("skill_manage", "memory")
 _DESCRIBED_TOOLS = (*_EDITING_TOOLS, "skill_view")

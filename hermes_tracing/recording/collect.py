@@ -12,23 +12,17 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from hermes_tracing.files import is_abandoned, remove_abandoned_temporaries, require_own
-from hermes_tracing.folder import Folder
-from hermes_tracing.guard import warn_once
-from hermes_tracing.lineage import NewerFormatError
-from hermes_tracing.locks import Lock
+from hermes_tracing.model.lineage import NewerFormatError
+from hermes_tracing.model.spans import Source
 from hermes_tracing.recording.journal import LOST, SESSION, START, lock_path, part_path
 from hermes_tracing.recording.replay import Replay, session_id_of
-from hermes_tracing.spans import Source
 from hermes_tracing.store import span_rows, summaries
-from hermes_tracing.store.database import (
-    Store,
-    StoreWasCorruptError,
-    add_to_counter,
-    open_store,
-    transaction,
-)
+from hermes_tracing.store.database import Store, StoreWasCorruptError, add_to_counter, open_store, transaction
 from hermes_tracing.store.identities import Identities
+from hermes_tracing.util.files import is_abandoned, remove_abandoned_temporaries, require_own
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.guard import warn_once
+from hermes_tracing.util.locks import Lock
 
 LOST_RECORDS = "lost_records"
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import orjson
 
-from hermes_tracing.files import open_private
-from hermes_tracing.folder import Folder
-from hermes_tracing.guard import recovered, warn_once
-from hermes_tracing.locks import Lock
-from hermes_tracing.spans import Source
-from hermes_tracing.values import MAX_VALUE_BYTES, clean_attributes
+from hermes_tracing.model.spans import Source
+from hermes_tracing.model.values import MAX_VALUE_BYTES, clean_attributes
+from hermes_tracing.util.files import open_private
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.guard import recovered, warn_once
+from hermes_tracing.util.locks import Lock
 
 VERSION = 1
 

@@ -6,9 +6,9 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from hermes_tracing.guard import guard
 from hermes_tracing.recording.journal import Journal
 from hermes_tracing.recording.worker import Worker
+from hermes_tracing.util.guard import guard
 
 # What is left of the promised second goes to waking the threads and to the exit itself.
 EXIT_WAIT_SECONDS = 0.85

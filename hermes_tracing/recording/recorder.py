@@ -5,15 +5,16 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 
-from hermes_tracing import clock, names
-from hermes_tracing.folder import Folder
-from hermes_tracing.guard import warn_once
-from hermes_tracing.lineage import Identity, NewerFormatError
-from hermes_tracing.recent import Recent
+from hermes_tracing.model import names
+from hermes_tracing.model.lineage import Identity, NewerFormatError
+from hermes_tracing.model.spans import Source, SpanRef, new_span_id
+from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes, clean_attributes, clean_text
 from hermes_tracing.recording import journal
-from hermes_tracing.spans import Source, SpanRef, new_span_id
 from hermes_tracing.store.identities import Identities
-from hermes_tracing.values import MAX_NAME_BYTES, Attributes, clean_attributes, clean_text
+from hermes_tracing.util import clock
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.guard import warn_once
+from hermes_tracing.util.recent import Recent
 from hermes_tracing.version import __version__
 
 if TYPE_CHECKING:

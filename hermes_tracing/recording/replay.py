@@ -4,11 +4,11 @@ import json
 import re
 from typing import Any
 
-from hermes_tracing import names
-from hermes_tracing.lineage import Identity, NewerFormatError
+from hermes_tracing.model import names
+from hermes_tracing.model.lineage import Identity, NewerFormatError
+from hermes_tracing.model.spans import Source, Span, SpanRef
+from hermes_tracing.model.values import MAX_NAME_BYTES, clean_attributes, clean_text
 from hermes_tracing.recording import journal
-from hermes_tracing.spans import Source, Span, SpanRef
-from hermes_tracing.values import MAX_NAME_BYTES, clean_attributes, clean_text
 
 Record = list[Any]
 

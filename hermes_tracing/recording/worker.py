@@ -10,15 +10,15 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from hermes_tracing.folder import Folder
-from hermes_tracing.guard import guard, recovered, warn_once
-from hermes_tracing.lineage import NewerFormatError
+from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording.collect import collect, live_journal_sizes, remove_leftovers, trim_journals
 from hermes_tracing.recording.fork_gate import holding_forks
 from hermes_tracing.recording.journal import LOST, Journal
 from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import StoreError, StoreWasCorruptError, open_store, read_note, write_note
 from hermes_tracing.store.retention import enforce_limits
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.guard import guard, recovered, warn_once
 
 POLL_SECONDS = 1.0
 _TIDY_SECONDS = 60.0

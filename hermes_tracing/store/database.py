@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import Any
 
-from hermes_tracing.files import create_once
-from hermes_tracing.folder import Folder
-from hermes_tracing.guard import warn_once
-from hermes_tracing.lineage import NewerFormatError
-from hermes_tracing.locks import Lock
+from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.store import schema, summaries
 from hermes_tracing.store.identities import Identities
+from hermes_tracing.util.files import create_once
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.guard import warn_once
+from hermes_tracing.util.locks import Lock
 
 Store = sqlite3.Connection
 

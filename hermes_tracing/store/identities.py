@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from hermes_tracing.files import create_once, write_atomically
-from hermes_tracing.folder import Folder
-from hermes_tracing.lineage import Identity, NewerFormatError
-from hermes_tracing.values import clean_text
+from hermes_tracing.model.lineage import Identity, NewerFormatError
+from hermes_tracing.model.values import clean_text
+from hermes_tracing.util.files import create_once, write_atomically
+from hermes_tracing.util.folder import Folder
 
 
 class Identities:

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from hermes_tracing import clock
-from hermes_tracing.lineage import RECORD_VERSION, SessionType
+from hermes_tracing.model.lineage import RECORD_VERSION, SessionType
+from hermes_tracing.model.values import Attributes
 from hermes_tracing.store.database import Store
-from hermes_tracing.values import Attributes
+from hermes_tracing.util import clock
 
 _TYPES = {kind.value: kind for kind in SessionType}
 

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from hermes_tracing import clock
-from hermes_tracing.spans import Source, Span, SpanRef
+from hermes_tracing.model.spans import Source, Span, SpanRef
 from hermes_tracing.store.database import DamagedRowError, Store
 from hermes_tracing.store.schema import Delivery
+from hermes_tracing.util import clock
 
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
 

@@ -4,9 +4,10 @@ import json
 import sqlite3
 from collections.abc import Iterable
 
-from hermes_tracing import clock, names
-from hermes_tracing.lineage import Identity
-from hermes_tracing.spans import Span
+from hermes_tracing.model import names
+from hermes_tracing.model.lineage import Identity
+from hermes_tracing.model.spans import Span
+from hermes_tracing.util import clock
 
 _TOKENS = {
     "input_tokens": names.INPUT_TOKENS,

@@ -2,11 +2,11 @@
 
 import pytest
 
-from hermes_tracing import names
-from hermes_tracing.folder import Folder
-from hermes_tracing.hermes.history.adoption import adopt
+from hermes_tracing.history.adoption import adopt
+from hermes_tracing.model import names
 from hermes_tracing.recording.recorder import Recorder
 from hermes_tracing.settings import Settings
+from hermes_tracing.util.folder import Folder
 from tests.history.homes import COMMAND, SUMMARY, at, id_at, turn
 
 TALK = turn("hello")

@@ -8,13 +8,14 @@ import sys
 
 import pytest
 
-from hermes_tracing import clock
-from hermes_tracing.cli import progress
-from hermes_tracing.folder import Folder
-from hermes_tracing.hermes.history import old_files, stamps
+from hermes_tracing.cli.render import progress
+from hermes_tracing.hermes import session_files
 from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import open_store
 from hermes_tracing.store.retention import enforce_limits
+from hermes_tracing.trajectories import stamps
+from hermes_tracing.util import clock
+from hermes_tracing.util.folder import Folder
 from tests.history.homes import CHILD_AGENT, REVIEW_PROMPT, at, delegation, edit, id_at, snapshot, turn
 
 TALK = turn("a secret prompt", delegation("a secret goal"), edit("by-parent"))
@@ -22,7 +23,7 @@ REVIEWED = TALK + turn(REVIEW_PROMPT, edit("by-review"))
 
 
 def _without_keys(content):
-    return {key: value for key, value in content.items() if key not in old_files.LINEAGE_KEYS}
+    return {key: value for key, value in content.items() if key not in session_files.LINEAGE_KEYS}
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def test_other_files_are_passed_over_and_bad_ones_named(home, family):
     }
     for name, (data, _) in bad.items():
         (home.sessions / f"session_{name}.json").write_bytes(data)
-    os.truncate(home.sessions / "session_huge.json", old_files.MAX_FILE_BYTES + 1)
+    os.truncate(home.sessions / "session_huge.json", session_files.MAX_FILE_BYTES + 1)
     (home.sessions / "session_folder.json").mkdir()
     (home.sessions / "session_link.json").symlink_to("nowhere")
     reasons = {name: reason for name, (_, reason) in bad.items()}
@@ -110,7 +111,7 @@ def test_write_adds_the_keys_and_changes_nothing_else(home, family, form):
     after = family.read_bytes()
     content = json.loads(after)
     keys = list(content)
-    assert tuple(keys[keys.index("session_id") + 1 :][:7]) == old_files.LINEAGE_KEYS
+    assert tuple(keys[keys.index("session_id") + 1 :][:7]) == session_files.LINEAGE_KEYS
     assert (content["session_type"], content["own_session_id"]) == ("review_agent", id_at(5))
     assert _without_keys(content) == json.loads(before)
     common = next(n for n, (old, new) in enumerate(zip(before, after, strict=False)) if old != new)
@@ -208,7 +209,7 @@ def test_the_index_is_private_holds_no_text_and_is_disposable(home, family, monk
         assert b"secret" not in path.read_bytes()
         assert path.stat().st_mode & 0o077 == path.parent.stat().st_mode & 0o077 == 0
     with monkeypatch.context() as patch:
-        patch.delattr(old_files, "_parse")
+        patch.delattr(session_files, "_parse")
         assert home.json("list", "--tool", "skill_manage") == listed
     for damage in (b"", b"[]", b'{"format": "0", "entries": {}}'):
         for path in index:
@@ -223,7 +224,7 @@ def test_a_stamped_file_is_read_only_at_its_ends_with_the_same_result(home, fami
     home.run("backfill", "--write")
     listed = home.json("list")
     shutil.rmtree(home.path / "tracing" / "index")
-    assert old_files.read_file(str(family)).body is None
+    assert session_files.read_file(str(family)).body is None
     assert home.json("list") == listed
     family.write_bytes(family.read_bytes()[:-3])
     assert [each["file"] for each in home.json("backfill")["bad_files"]] == [family.name]

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from hermes_tracing.demo.model import Reply, ScriptedModel
-from hermes_tracing.hermes.history.old_files import LINEAGE_KEYS
+from hermes_tracing.hermes.session_files import LINEAGE_KEYS
 from tests.history import scenario
 from tests.history.homes import Home, snapshot
 from tests.support.hermes import HERMES_VERSION, Hermes

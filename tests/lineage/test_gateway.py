@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hermes_tracing.hermes.session_files import path_of
+from hermes_tracing.hermes.home import path_of
 from tests.lineage.gateway import Irc, run_gateway
 from tests.lineage.scene import BULK, TRACE, TRACEPARENT, fill_the_context, lineage, open_scene
 from tests.support.hermes import HERMES_VERSION

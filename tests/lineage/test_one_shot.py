@@ -5,8 +5,8 @@ from types import ModuleType
 
 import pytest
 
+from hermes_tracing.capture import hosts
 from hermes_tracing.demo.model import Reply
-from hermes_tracing.hermes import hosts
 from tests.lineage.scene import SPAN, TRACE, TRACEPARENT, call, lineage
 from tests.support.otlp import assert_files_match, outline
 

@@ -73,7 +73,7 @@ def test_a_fault_in_our_hook_does_not_block_the_tool(scene):
     scene.plan = {cue: [call("write_file", path=cue, content="written")] for cue in ("ours", "theirs")}
     scene.hermes.python("""
         from hermes_cli.plugins import get_plugin_manager
-        from hermes_tracing.hermes.tool_calls import ToolBatch
+        from hermes_tracing.capture.tool_calls import ToolBatch
 
         def fail(*_, **__):
             raise ZeroDivisionError

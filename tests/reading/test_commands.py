@@ -9,10 +9,10 @@ from datetime import datetime
 
 import pytest
 
-from hermes_tracing import clock
 from hermes_tracing.catalog.selection import GROUPS
 from hermes_tracing.cli import reading_options
-from hermes_tracing.lineage import SessionType
+from hermes_tracing.model.lineage import SessionType
+from hermes_tracing.util import clock
 from tests.history.homes import CHILD_AGENT, REVIEW_PROMPT, SUMMARY, at, delegation, edit, id_at, turn
 
 TALK = turn("hello", delegation("look"))

@@ -4,13 +4,13 @@ import threading
 
 import pytest
 
-from hermes_tracing import clock
 from hermes_tracing.catalog import catalog
 from hermes_tracing.demo.model import Reply
-from hermes_tracing.folder import Folder
 from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import StoreError, open_store
 from hermes_tracing.store.retention import enforce_limits
+from hermes_tracing.util import clock
+from hermes_tracing.util.folder import Folder
 from tests.history.homes import Home
 from tests.support.hermes import wait_until
 

@@ -10,8 +10,8 @@ import re
 import pytest
 
 import hermes_tracing
-from hermes_tracing import names
 from hermes_tracing.cli.main import main
+from hermes_tracing.model import names
 from hermes_tracing.settings import read_settings
 from tests.history.homes import Home, edit, turn
 

@@ -1,8 +1,8 @@
 import pytest
 
-from hermes_tracing import guard
-from hermes_tracing.folder import Folder
-from hermes_tracing.recent import Recent
+from hermes_tracing.util import guard
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.recent import Recent
 
 
 @pytest.fixture

@@ -6,15 +6,15 @@ from contextlib import contextmanager
 
 import pytest
 
-from hermes_tracing import clock
 from hermes_tracing.demo.model import Reply, ScriptedModel
 from hermes_tracing.export.sender import Sender
-from hermes_tracing.lineage import Identity, SessionType
+from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.model.spans import Source, Span, new_span_id
 from hermes_tracing.recording import journal
 from hermes_tracing.settings import GRPC, Settings
-from hermes_tracing.spans import Source, Span, new_span_id
 from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import open_store, read_note, read_store, transaction
+from hermes_tracing.util import clock
 from tests.support.hermes import Hermes
 from tests.support.otlp import Receiver
 

@@ -9,9 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_tracing.files import remove_abandoned_temporaries
-from hermes_tracing.folder import Folder
 from hermes_tracing.recording.collect import LOST_RECORDS
+from hermes_tracing.util.files import remove_abandoned_temporaries
+from hermes_tracing.util.folder import Folder
 from tests.resilience.support import note, one_tool_call, posix_only, real_hermes
 from tests.support.hermes import wait_until
 from tests.support.otlp import assert_well_formed, outline
@@ -138,7 +138,7 @@ def test_a_kill_in_mid_write_leaves_the_earlier_file_whole(hermes):
     (hermes.workdir / "file.json").write_text("{}")
     command = hermes.python_command("""
         from pathlib import Path
-        from hermes_tracing.files import write_atomically
+        from hermes_tracing.util.files import write_atomically
 
         def chunks():
             yield b"[" * 100_000

@@ -3,10 +3,10 @@
 import sqlite3
 from contextlib import closing
 
-from hermes_tracing.hermes.session_files import Sighting, read_marks
 from hermes_tracing.recording.collect import LOST_RECORDS, collect
 from hermes_tracing.store.database import open_store
 from hermes_tracing.store.identities import Identities
+from hermes_tracing.trajectories.marks import Sighting, read_marks
 from tests.resilience.support import note, sender
 
 TRACE = "ab" * 16

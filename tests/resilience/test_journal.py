@@ -11,15 +11,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_tracing import guard
 from hermes_tracing.export.sdk_spans import to_sdk
-from hermes_tracing.folder import Folder
-from hermes_tracing.locks import Lock
 from hermes_tracing.recording import collect as collecting
 from hermes_tracing.recording import journal
 from hermes_tracing.recording.collect import LOST_RECORDS, collect, remove_leftovers
 from hermes_tracing.recording.journal import Journal
 from hermes_tracing.store.database import read_store
+from hermes_tracing.util import guard
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.locks import Lock
 from tests.resilience.support import SESSION, SOURCE, end, note, posix_only, record, start, stored
 
 

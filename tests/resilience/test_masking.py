@@ -13,8 +13,9 @@ from agent.redact import redact_sensitive_text
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_tracing.hermes import masking, redaction
-from hermes_tracing.recent import RecentTexts
+from hermes_tracing.masking import messages as masking
+from hermes_tracing.masking import text as redaction
+from hermes_tracing.util.recent import RecentTexts
 
 pytestmark = pytest.mark.every_release
 

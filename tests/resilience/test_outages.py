@@ -5,8 +5,8 @@ import threading
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from hermes_tracing.folder import Folder
 from hermes_tracing.recording.lifetime import EXIT_WAIT_SECONDS
+from hermes_tracing.util.folder import Folder
 from tests.resilience.support import fill, logged_warnings, one_tool_call
 from tests.support.hermes import wait_until
 from tests.support.otlp import assert_well_formed, outline

@@ -12,9 +12,9 @@ import pytest
 
 from hermes_tracing.cli.main import main
 from hermes_tracing.demo.model import Reply
-from hermes_tracing.folder import Folder
-from hermes_tracing.hermes import pruning
-from hermes_tracing.hermes.session_files import note_sighting, read_marks
+from hermes_tracing.trajectories import pruning
+from hermes_tracing.trajectories.marks import note_sighting, read_marks
+from hermes_tracing.util.folder import Folder
 from tests.resilience.support import posix_only, real_hermes
 
 PLAY = """

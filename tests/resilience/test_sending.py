@@ -14,8 +14,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from hermes_tracing.export import sender as sending
 from hermes_tracing.export.sender import LAST_FAILURE, PARTLY_REJECTED, Sender
-from hermes_tracing.locks import Lock
 from hermes_tracing.settings import HTTP, Settings
+from hermes_tracing.util.locks import Lock
 from tests.resilience.support import fill, note, sender, stored
 
 both = pytest.mark.parametrize("protocol", ["http", "grpc"])

@@ -6,8 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tracing import clock
-from hermes_tracing.lineage import NewerFormatError
+from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording import journal, worker
 from hermes_tracing.recording.collect import LOST_RECORDS, collect
 from hermes_tracing.recording.journal import Journal
@@ -15,6 +14,7 @@ from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import StoreError, open_store, read_store
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.store.retention import DROPPED_UNSENT, enforce_limits, used_bytes
+from hermes_tracing.util import clock
 from tests.resilience.support import SESSION, SOURCE, fill, note, record, sender, stored
 from tests.support.hermes import wait_until
 

@@ -6,13 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hermes_tracing import names
-from hermes_tracing.cli.output import harmless
-from hermes_tracing.hermes import content, masking
+from hermes_tracing.capture import content
+from hermes_tracing.cli.render.output import harmless
+from hermes_tracing.masking import messages as masking
+from hermes_tracing.model import names
+from hermes_tracing.model.values import MAX_VALUE_BYTES, clean_attributes, clean_text
 from hermes_tracing.recording.collect import collect
 from hermes_tracing.recording.journal import Journal
 from hermes_tracing.store.database import read_store
-from hermes_tracing.values import MAX_VALUE_BYTES, clean_attributes, clean_text
 from tests.resilience.support import SOURCE, record, sender
 
 

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from hermes_tracing.cli.checks.endpoint import check_endpoint
 from hermes_tracing.demo import story
 from hermes_tracing.demo.model import ScriptedModel
+from hermes_tracing.doctor.endpoint import check_endpoint
 from hermes_tracing.settings import read_settings
 from tests.support.hermes import Hermes
 from tests.support.otlp import ReceivedSpan, assert_files_match, assert_well_formed, outline

@@ -8,14 +8,14 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from hermes_tracing import clock
 from hermes_tracing.cli.main import main
-from hermes_tracing.folder import Folder
-from hermes_tracing.hermes.probe import probe
-from hermes_tracing.spans import Source, Span, new_span_id, new_trace_id
+from hermes_tracing.doctor.probe import probe
+from hermes_tracing.model.spans import Source, Span, new_span_id, new_trace_id
 from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import open_store, read_store, transaction
 from hermes_tracing.store.schema import Delivery
+from hermes_tracing.util import clock
+from hermes_tracing.util.folder import Folder
 
 
 class Home:
@@ -90,4 +90,4 @@ def attachment(tmp_path_factory):
 @pytest.fixture
 def probed_once(attachment, monkeypatch):
     """For tests of the doctor's other checks: real Hermes's answer, without starting it each time."""
-    monkeypatch.setattr("hermes_tracing.cli.checks.hermes.probe", lambda home: attachment)
+    monkeypatch.setattr("hermes_tracing.doctor.hermes.probe", lambda home: attachment)

@@ -11,10 +11,10 @@ import grpc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from hermes_tracing.guard import Guard
 from hermes_tracing.recording.collect import LOST_RECORDS
 from hermes_tracing.store.database import add_to_counter, open_store
 from hermes_tracing.store.retention import DROPPED_UNSENT
+from hermes_tracing.util.guard import Guard
 from tests.resilience.support import fill
 
 pytestmark = pytest.mark.usefixtures("probed_once")

@@ -10,9 +10,11 @@ import tracemalloc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from hermes_tracing.cli import export, progress, sending
-from hermes_tracing.locks import Lock
-from hermes_tracing.spans import Source, SpanRef
+from hermes_tracing.cli import sending
+from hermes_tracing.cli.commands import export
+from hermes_tracing.cli.render import progress
+from hermes_tracing.model.spans import Source, SpanRef
+from hermes_tracing.util.locks import Lock
 
 KILLED = """
 import os, hermes_tracing

@@ -5,7 +5,7 @@ import logging
 import pytest
 from opentelemetry.util.re import parse_env_headers
 
-from hermes_tracing.folder import Folder
+from hermes_tracing.util.folder import Folder
 from tests.resilience.support import fill
 
 

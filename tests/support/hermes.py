@@ -15,9 +15,9 @@ import certifi
 
 from hermes_tracing.demo import scratch
 from hermes_tracing.export.sender import Sender
-from hermes_tracing.folder import Folder
 from hermes_tracing.hermes.config import read_home_config
 from hermes_tracing.recording.collect import collect
+from hermes_tracing.util.folder import Folder
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]

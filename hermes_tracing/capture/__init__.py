@@ -1,0 +1,1 @@
+"""Observe a running Hermes. ``registry`` lists every patch and hook."""

@@ -1,0 +1,60 @@
+"""Put the lineage keys into Hermes's own write. Keys added afterwards would vanish at its next one."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from hermes_tracing.capture import features, own_files
+from hermes_tracing.capture.agents import identify
+from hermes_tracing.capture.arguments import argument
+from hermes_tracing.hermes.home import path_of
+from hermes_tracing.model.lineage import Identity
+from hermes_tracing.recording.per_home import home_of
+from hermes_tracing.util.guard import guard
+
+_being_saved: ContextVar[Identity | None] = ContextVar("hermes_tracing.being_saved", default=None)
+
+
+def wrap_save(original: Callable[..., Any]) -> Callable[..., Any]:
+    def save_session_log(agent: Any, *args: Any, **kwargs: Any) -> Any:
+        session = None
+        with guard:
+            messages = argument(args, kwargs, 0, "messages") or getattr(agent, "_session_messages", None)
+            state = identify(agent) if messages and features.hermes_writes_file(agent) else None
+            if state and state.recorder and state.session and state.recorder.settings.trajectories != "off":
+                path = path_of(home_of(state.recorder), state.session.session_id)
+                if features.would_overwrite_parents_file(agent) or _would_misplace(agent, path):
+                    own_files.write(agent, state, messages)
+                    return None
+                session = state.session
+                if features.remembers_its_file(agent):
+                    # After /new or /resume it would go on writing over the previous session's file.
+                    agent.session_log_file = path
+        token = _being_saved.set(session)
+        try:
+            return original(agent, *args, **kwargs)
+        finally:
+            _being_saved.reset(token)
+
+    return save_session_log
+
+
+def _would_misplace(agent: Any, path: Path) -> bool:
+    """Given an odd id, 0.15 to 0.17 may leave the folder, and later releases may make too long a name."""
+    return not features.remembers_its_file(agent) and path.name != f"session_{agent.session_id}.json"
+
+
+def wrap_json_write(original: Callable[..., Any]) -> Callable[..., Any]:
+    def write_json(*args: Any, **kwargs: Any) -> Any:
+        with guard:
+            session = _being_saved.get()
+            if session and len(args) > 1 and isinstance(entry := args[1], dict) and "messages" in entry:
+                args = (
+                    args[0],
+                    {"session_id": entry["session_id"], **session.file_keys(), **entry},
+                    *args[2:],
+                )
+        return original(*args, **kwargs)
+
+    return write_json

@@ -1,0 +1,107 @@
+"""What kind of Hermes process this is, and what it knows that its agents are not told."""
+
+import os
+import re
+import sys
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from hermes_tracing.model.spans import SpanRef
+
+_ONE_SHOT_FLAG = re.compile(r"-[Qvw]*[qz].*|--(query|oneshot)(=.*)?", re.DOTALL)
+# https://www.w3.org/TR/trace-context/#traceparent-header
+_TRACEPARENT = (
+    r"(?!ff)(?P<version>[0-9a-f]{2})-(?!0{32})(?P<trace>[0-9a-f]{32})-(?!0{16})(?P<span>[0-9a-f]{16})"
+    r"-[0-9a-f]{2}(?P<more>-.*)?"
+)
+_BACKGROUND_PREFIXES = ("bg_", "preview_")
+_FRAMES_SEARCHED = 6
+
+
+def current_home() -> Path:
+    from hermes_constants import get_hermes_home
+
+    return Path(get_hermes_home())
+
+
+def is_gateway() -> bool:
+    # Not by its environment variable, which every command that the gateway runs inherits.
+    arguments = sys.argv[1:]
+    is_bare = arguments[-1:] == ["gateway"] and not _is_one_shot()  # `run` is the default
+    return ("gateway" in arguments and "run" in arguments) or is_bare or _main_module() == "gateway.run"
+
+
+def is_kanban_worker() -> bool:
+    return bool(os.environ.get("HERMES_KANBAN_TASK"))
+
+
+def is_batch_runner() -> bool:
+    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+    return "batch_runner" in sys.modules or Path(script).stem == "batch_runner"
+
+
+def is_batch_worker() -> bool:
+    return any(_module_of(frame) == "batch_runner" for frame in _callers())
+
+
+def calling_span() -> SpanRef | None:
+    """The TRACEPARENT of a one-shot run. To a long-lived host, it only says who started the host."""
+    match = re.fullmatch(_TRACEPARENT, os.environ.get("TRACEPARENT", "").strip())
+    if not match or (match["version"] == "00" and match["more"]) or is_gateway() or is_kanban_worker():
+        return None
+    return SpanRef(match["trace"], match["span"]) if _is_one_shot() else None
+
+
+def background_origin(session_id: object) -> tuple[bool, str | None]:
+    """Whether ``/background`` is building this agent, and from which session.
+
+    No host passes that on. But each builds the agent in a closure that can still see the conversation.
+    """
+    if not (isinstance(session_id, str) and session_id.startswith(_BACKGROUND_PREFIXES)):
+        return False, None
+    for frame in _callers():
+        scope = frame.f_locals
+        host = scope.get("self")
+        if scope.get("task_id") != session_id:
+            continue
+        if hasattr(host, "_handle_background_command") and "source" in scope:
+            return True, _gateway_session(host, scope["source"])
+        if hasattr(host, "_handle_background_command"):
+            return True, getattr(host, "session_id", None)
+        if isinstance(scope.get("session"), dict):  # the TUI
+            return True, getattr(scope["session"].get("agent"), "session_id", None)
+    return False, None
+
+
+def _is_one_shot() -> bool:
+    # A program that embeds Hermes has its own meaning for -q.
+    is_hermes = "hermes_cli.main" in sys.modules or _main_module() in ("hermes_cli.main", "cli")
+    return is_hermes and any(_ONE_SHOT_FLAG.fullmatch(argument) for argument in sys.argv[1:])
+
+
+def _main_module() -> str | None:
+    return getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", None)
+
+
+def _gateway_session(runner: Any, source: object) -> str | None:
+    try:
+        return str(runner.session_store._entries[runner._session_key_for_source(source)].session_id)
+    except (AttributeError, KeyError):  # the chat has had no conversation yet
+        return None
+
+
+def _callers() -> list[FrameType]:
+    """The nearest frames that are not ours."""
+    frames: list[FrameType] = []
+    frame: FrameType | None = sys._getframe()
+    while frame and len(frames) < _FRAMES_SEARCHED:
+        if not frame.f_globals.get("__name__", "").startswith("hermes_tracing.capture"):
+            frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _module_of(frame: FrameType) -> str:
+    # By file, since a script's module is called __main__.
+    return Path(frame.f_code.co_filename).stem

@@ -1,0 +1,1 @@
+"""One module per command. Each has a ``run(options)`` that returns the exit code."""

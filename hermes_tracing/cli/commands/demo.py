@@ -1,0 +1,122 @@
+"""``hermes-tracing demo``."""
+
+import argparse
+import importlib.util
+import itertools
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from hermes_tracing.cli.main import CommandError, UsageError, main
+from hermes_tracing.cli.render.output import complain, say
+from hermes_tracing.demo import scratch, story
+from hermes_tracing.demo.model import ScriptedModel
+from hermes_tracing.doctor.advice import program
+from hermes_tracing.export.sender import Sender
+from hermes_tracing.hermes.home import path_of
+from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.recording.collect import collect
+from hermes_tracing.settings import Settings, read_settings
+from hermes_tracing.store.identities import Identities
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.urls import printable
+
+_PACE_SECONDS = 0.25
+_HEAD_LINES = 9
+
+
+def run(options: argparse.Namespace) -> int:
+    # Not the OTEL_* variables: they name the user's real stack, where made-up spans do not belong.
+    environ = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    settings = read_settings({"endpoint": options.endpoint}, environ)
+    if settings.problems:
+        raise UsageError("--endpoint must be a URL such as http://localhost:4318.")
+    if importlib.util.find_spec("run_agent") is None:
+        raise CommandError("the demo needs Hermes in this Python environment: pip install hermes-agent")
+    home = _scratch_home(options.home)
+
+    say(f"Running real Hermes against a scripted model in {home}")
+    say(
+        "A release fails. Hermes delegates the search, fixes it, is reviewed and compressed; a cron job runs."
+    )
+    sys.stdout.flush()
+    _play(home, options.endpoint)
+    review = next((each for each in Identities(Folder(home)) if each.type is SessionType.REVIEW_AGENT), None)
+    if review is None:
+        raise CommandError(
+            f"Hermes ran, but no review was traced. Try: {program()} doctor --home {shlex.quote(str(home))}"
+        )
+
+    say()
+    main(["tree", "--home", str(home)])
+    _show_file(home, review)
+    _suggest(home, review)
+    return _send(home, settings, review) if settings.endpoint else 0
+
+
+def _scratch_home(chosen: Path | None) -> Path:
+    if chosen is None:
+        return Path(tempfile.mkdtemp(prefix="hermes-tracing-demo-"))
+    if chosen.exists() and (not chosen.is_dir() or any(chosen.iterdir())):
+        raise UsageError(f"{chosen} is not an empty folder, and the demo will not write into a real home.")
+    return chosen.absolute()
+
+
+def _play(home: Path, endpoint: str | None) -> None:
+    environment = scratch.environment(home)
+    with ScriptedModel(story.Story(_PACE_SECONDS), story.SUMMARY) as model:
+        scratch.write_config(home, model.url, story.CONFIG)
+        done = subprocess.run(
+            [sys.executable, "-m", "hermes_tracing.demo.play"],
+            env=environment,
+            cwd=environment["HOME"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if endpoint:
+            # Only now: Hermes ran cut off from the network, and this process does the sending.
+            scratch.write_config(home, model.url, story.CONFIG | {"tracing": {"endpoint": endpoint}})
+    if done.returncode:
+        for line in done.stderr.splitlines()[-20:]:
+            complain(line)
+        raise CommandError(f"Hermes exited with code {done.returncode}.")
+    collect(Folder(home))
+
+
+def _show_file(home: Path, review: Identity) -> None:
+    path = path_of(home, review.session_id)
+    say()
+    say(f"The review edited a skill. Its file, {path.relative_to(home)}, says whose review it was:")
+    say()
+    with path.open(encoding="utf-8") as file:
+        for line in itertools.islice(file, _HEAD_LINES):
+            say(f"  {line.rstrip()}")
+    say("    ...")
+
+
+def _suggest(home: Path, review: Identity) -> None:
+    say()
+    say("Try next:")
+    for arguments in (
+        f"show {review.session_id}",
+        f"tree {review.root_id} --calls",
+        f"list --skill {story.SKILL}",
+        "usage --by type",
+    ):
+        say(f"  {program()} {arguments} --home {shlex.quote(str(home))}")
+
+
+def _send(home: Path, settings: Settings, review: Identity) -> int:
+    report = Sender(Folder(home), settings).send_waiting()
+    say()
+    if report.problem or report.refused or report.rejected:
+        problem = report.problem or "the endpoint refused some spans."
+        raise CommandError(f"{problem} To try again: {program()} export --home {shlex.quote(str(home))}")
+    say(f"Sent {report.sent} spans to {printable(settings.endpoint or '')}")
+    say(f"In Jaeger: {settings.trace_url(review.trace_id)}")
+    return 0

@@ -1,0 +1,31 @@
+"""``hermes-tracing disable``."""
+
+import argparse
+
+from hermes_tracing.cli.homes import existing_home
+from hermes_tracing.cli.main import CommandError
+from hermes_tracing.cli.render.output import say
+from hermes_tracing.doctor.advice import RESTART, overruled
+from hermes_tracing.hermes import config_edit
+from hermes_tracing.hermes.config import ConfigError, read_home_config
+from hermes_tracing.util.folder import Folder
+
+
+def run(options: argparse.Namespace) -> int:
+    home = existing_home(options)
+    config = home / "config.yaml"
+    current = read_home_config(home)
+    if current.enabled and current.switched_by():
+        raise CommandError(overruled(current))
+    try:
+        changed = config_edit.edit_config(home, config_edit.disabled)
+    except ConfigError as error:
+        raise CommandError(
+            f"{config} is left as it was: {error}. "
+            "Mend that, or take hermes-tracing out of plugins.enabled by hand."
+        ) from error
+    say(f"Tracing is {'now' if changed else 'already'} disabled in {config}")
+    if changed:
+        say(f"Your settings, the spans in {Folder(home).path} and the transcripts all stay.")
+        say(RESTART)
+    return 0

@@ -1,0 +1,87 @@
+"""``hermes-tracing enable``."""
+
+import argparse
+import importlib.util
+import sys
+from pathlib import Path
+
+from hermes_tracing.cli.homes import existing_home
+from hermes_tracing.cli.main import CommandError, UsageError
+from hermes_tracing.cli.render.output import complain, say
+from hermes_tracing.doctor.advice import (
+    EXAMPLE_ENDPOINT,
+    RESTART,
+    command_line,
+    destination,
+    overruled,
+    port_advice,
+    why_no_endpoint,
+)
+from hermes_tracing.hermes import config_edit
+from hermes_tracing.hermes.config import ConfigError, read_home_config
+from hermes_tracing.hermes.home import default_home
+from hermes_tracing.settings import ENDPOINT_KEY, Settings, read_settings
+from hermes_tracing.util.files import make_private_folder, require_own
+from hermes_tracing.util.folder import Folder
+
+
+def run(options: argparse.Namespace) -> int:
+    endpoint = None if options.endpoint is None else options.endpoint.strip()
+    if endpoint is not None and not read_settings({"endpoint": endpoint}, {}).endpoint:
+        raise UsageError(f"--endpoint must be a URL such as {EXAMPLE_ENDPOINT}.")
+    if not (options.home or default_home().exists()):  # Hermes may not have run yet.
+        require_own(default_home())
+        make_private_folder(default_home())
+    home = existing_home(options)
+    config = home / "config.yaml"
+    current = read_home_config(home)
+    if not current.enabled and current.switched_by():
+        raise CommandError(overruled(current))
+    try:
+        changed = config_edit.edit_config(home, lambda text: config_edit.enabled(text, endpoint))
+    except ConfigError as error:
+        raise CommandError(
+            f"{config} is left as it was: {error}. "
+            "Mend that, or add hermes-tracing to plugins.enabled by hand."
+        ) from error
+
+    settings = read_home_config(home).settings
+    say(f"Tracing is {'now' if changed else 'already'} enabled in {config}")
+    _explain(options, home, settings)
+    if changed:
+        say(RESTART)
+    say(f"To check the set-up: {command_line(existing_home(options), 'doctor')}")
+    sys.stdout.flush()
+
+    for problem in settings.problems:
+        complain(problem)
+    if endpoint and settings.endpoint_source not in (ENDPOINT_KEY, None):
+        complain(f"{settings.endpoint_source} overrides the endpoint that you gave. Unset it to use yours.")
+    elif endpoint and (managed := current.pinned_by("tracing", "endpoint")):
+        complain(f"{managed} overrides the endpoint that you gave.")
+    if advice := port_advice(settings):
+        complain(advice)
+    if importlib.util.find_spec("run_agent") is None:
+        complain(f"Hermes is not in this Python ({sys.executable}). Install hermes-tracing beside it too.")
+    return 0
+
+
+def _explain(options: argparse.Namespace, home: Path, settings: Settings) -> None:
+    if settings.spans_disabled:
+        say("No spans are recorded while OTEL_SDK_DISABLED is true.")
+    else:
+        content = "with" if settings.capture_content else "without"
+        say(f"Spans are kept in {Folder(home).path}, {content} prompts, replies and tool results.")
+        if settings.endpoint:
+            say(f"They are sent to {destination(settings)}, as are any that were stored but never sent.")
+        else:
+            say(f"They stay on this machine, because {why_no_endpoint(settings)}.")
+            if not settings.endpoint_source:
+                say(f"To send them: {command_line(home, f'enable --endpoint {EXAMPLE_ENDPOINT}')}")
+    if settings.trajectories == "all":
+        say(f"Every agent's transcript is written to {home / 'sessions'}, with its lineage at the top.")
+        say("To write no more transcripts than Hermes does, set tracing.trajectories to existing.")
+    elif settings.trajectories == "existing":
+        say(f"The transcripts that Hermes writes to {home / 'sessions'} get their lineage at the top.")
+    else:
+        say("No transcript is written or changed, because tracing.trajectories is off.")

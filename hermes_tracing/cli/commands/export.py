@@ -1,0 +1,120 @@
+"""``hermes-tracing export``."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from hermes_tracing.cli.homes import existing_home
+from hermes_tracing.cli.main import CommandError, UsageError
+from hermes_tracing.cli.render.output import complain, say
+from hermes_tracing.cli.render.progress import Meter
+from hermes_tracing.cli.sending import count_spans, pause_asked, send
+from hermes_tracing.doctor.advice import command_line, left_out_by_sampler, nowhere_to_send
+from hermes_tracing.export.otlp_json import encode_json
+from hermes_tracing.export.sender import Report
+from hermes_tracing.hermes.config import read_home_config
+from hermes_tracing.model.spans import Span
+from hermes_tracing.recording.collect import collect, collect_for_command
+from hermes_tracing.settings import Settings
+from hermes_tracing.store import span_rows
+from hermes_tracing.store.database import open_store, read_store, transaction
+from hermes_tracing.store.schema import Delivery
+from hermes_tracing.util.files import OtherUsersFolderError, require_own, write_atomically
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.text import counted
+from hermes_tracing.util.urls import printable
+
+
+def run(options: argparse.Namespace) -> int:
+    home = existing_home(options)
+    folder = Folder(home)
+    if options.file is not None:
+        return _write(folder, options.file)
+    require_own(folder.path)
+    settings = read_home_config(home).settings
+    for problem in settings.problems:
+        complain(problem)
+    if not settings.endpoint:
+        raise CommandError(nowhere_to_send(existing_home(options), settings))
+    collect(folder)
+    if options.all and folder.store.exists():
+        with open_store(folder) as store, transaction(store):
+            span_rows.mark_all_waiting(store)
+    return _conclude(options, folder, settings, send(folder, settings))
+
+
+def _write(folder: Folder, name: str) -> int:
+    path = None if name == "-" else _output_path(folder, name)
+    try:
+        collect_for_command(folder)
+    except OtherUsersFolderError as error:
+        complain(f"the newest spans are left out: {error}")
+    written = 0
+
+    def batches() -> Iterator[list[Span]]:
+        nonlocal written
+        with Meter("Writing spans", total) as meter:
+            for batch in span_rows.all_batches(store):
+                yield batch
+                written += len(batch)
+                meter.reach(written)
+
+    with read_store(folder) as store:
+        total = store.execute("SELECT count(*) FROM spans").fetchone()[0]
+        if not total:
+            raise CommandError(f"no spans are stored in {folder.path}, so no file was written.")
+        chunks = encode_json(batches())
+        if path is None:
+            sys.stdout.buffer.writelines(chunks)
+            return 0
+        try:
+            write_atomically(path, chunks)
+        except OSError as error:
+            raise CommandError(f"cannot write {path}: {error.strerror}.") from error
+    say(f"Wrote {counted(written, 'span')} to {path}")
+    return 0
+
+
+def _output_path(folder: Folder, name: str) -> Path:
+    given = os.path.expanduser(name)
+    path = Path(os.path.realpath(given))
+    # The file is moved into place, which would replace a device or a pipe rather than write to it.
+    if any(os.path.exists(each) and not os.path.isfile(each) for each in (given, path)):
+        raise UsageError(f"--file must name a regular file, or be - for standard output. {name!r} does not.")
+    if path.is_relative_to(os.path.realpath(folder.path)):
+        raise UsageError(f"--file must be outside {folder.path}, which holds the spans themselves.")
+    return path
+
+
+def _conclude(options: argparse.Namespace, folder: Folder, settings: Settings, report: Report) -> int:
+    address = printable(settings.endpoint or "")
+    refused = count_spans(folder, Delivery.REFUSED)
+    if report.sent:
+        say(f"Sent {counted(report.sent, 'span')} to {address}")
+    elif report.done and not (refused or report.rejected or report.sampled_out):
+        say(f"Nothing is waiting to be sent to {address}")
+    if report.sampled_out:
+        say(left_out_by_sampler(existing_home(options), report.sampled_out))
+    sys.stdout.flush()
+
+    if report.rejected:
+        complain(
+            f"the endpoint rejected {counted(report.rejected, 'span')} without saying which. See its log."
+        )
+    if refused:
+        complain(
+            f"the endpoint has refused {counted(refused, 'span')}. Its log should say why; "
+            f"{command_line(existing_home(options), 'export --all')} offers them again."
+        )
+    if not report.done:
+        if report.retry_after:
+            advice = f"It asked us to come back in {pause_asked(report)}."
+        elif report.problem:
+            advice = f"{command_line(existing_home(options), 'doctor')} looks for the cause."
+        else:
+            advice = "Try again later."
+        cause = report.problem or "another process is sending, and is getting nowhere."
+        complain(f"{cause} Still waiting: {counted(count_spans(folder, Delivery.WAITING), 'span')}. {advice}")
+    return 0 if report.done and not (refused or report.rejected) else 1

@@ -1,0 +1,1 @@
+"""Present answers on a terminal."""

@@ -1,0 +1,191 @@
+"""What is waiting, what was lost, and how much room it all takes."""
+
+import os
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from hermes_tracing.doctor.advice import command_line
+from hermes_tracing.doctor.endpoint import mend_for
+from hermes_tracing.doctor.finding import Finding, fault, ok, warning
+from hermes_tracing.export.sender import LAST_FAILURE, LAST_REFUSAL, PARTLY_REJECTED
+from hermes_tracing.model.lineage import NewerFormatError
+from hermes_tracing.recording.collect import LOST_RECORDS, collect_for_command
+from hermes_tracing.settings import Settings
+from hermes_tracing.store import span_rows
+from hermes_tracing.store.database import Store, StoreError, read_note, read_store
+from hermes_tracing.store.retention import DROPPED_UNSENT, held_bytes, used_bytes
+from hermes_tracing.store.schema import Delivery
+from hermes_tracing.util.files import OtherUsersFolderError
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.text import counted
+from hermes_tracing.util.urls import printable
+
+_LITTLE_ROOM_BYTES = 100_000_000
+# A full store grows a little past its limit between two of the worker's checks.
+_SIZE_TOLERANCE = 1.05
+
+
+def check_storage(home: Path, settings: Settings) -> Iterator[Finding]:
+    folder = Folder(home)
+    yield from _writable(folder.path, *([home / "sessions"] if settings.trajectories == "all" else []))
+    yield from _foreign_files(folder)
+    yield from _store(home, folder, settings)
+    for path in sorted(folder.path.glob("store.corrupt-*.db")):
+        yield warning(
+            "corrupt_store",
+            f"A corrupt store was set aside as {path}. Its spans are not in the new one.",
+            "Check the disk. Delete the file, or first try `sqlite3 FILE .recover` on it.",
+            str(path),
+        )
+    yield from _internal_errors(folder)
+    yield _disk(home, folder, settings)
+
+
+def _writable(*folders: Path) -> Iterator[Finding]:
+    for folder in folders:
+        nearest = folder if os.path.lexists(folder) else folder.parent
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+            mend = "Make it a folder that Hermes's user can write, or run this as that user."
+            yield fault("folders", f"Nothing can be written in {nearest}.", mend)
+
+
+def _foreign_files(folder: Folder) -> Iterator[Finding]:
+    """One `sudo hermes` leaves files that nobody else can read, and their spans are never collected."""
+    paths = (*folder.path.glob("*"), *folder.journals.glob("*"))
+    if barred := [path for path in paths if not os.access(path, os.R_OK | os.W_OK) and path.exists()]:
+        yield fault(
+            "folders",
+            f"This user cannot use {counted(len(barred), 'file')} in {folder.path}, such as {barred[0]}.",
+            "Give that folder and all in it to Hermes's user, with `chown -R`, or run this as that user.",
+        )
+
+
+def _store(home: Path, folder: Folder, settings: Settings) -> Iterator[Finding]:
+    try:
+        try:
+            collect_for_command(folder)
+        except OtherUsersFolderError as error:
+            yield warning("store", "The newest spans are left out of these counts.", str(error))
+        except (StoreError, OSError) as error:
+            mend = "Check the folder's owner and the free space. Recorded spans wait in the journals."
+            yield fault("store", f"New spans cannot be stored: {error}", mend)
+        with read_store(folder) as store:
+            if store.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+                raise StoreError(f"{folder.store} is damaged")
+            yield from _delivery(home, store, settings)
+            yield from _losses(home, store, settings)
+            yield from _excess(home, store, settings)
+    except NewerFormatError as error:
+        yield fault("store", str(error), "Upgrade hermes-tracing in this Python.")
+    except (StoreError, OSError) as error:
+        mend = f"If you may read it, it is corrupt: stop Hermes and move {folder.store.name}* away."
+        yield fault("store", f"The store is unusable: {error}.", mend)
+
+
+def _delivery(home: Path, store: Store, settings: Settings) -> Iterator[Finding]:
+    stored = store.execute("SELECT count(*) FROM spans").fetchone()[0]
+    yield ok("store", f"It holds {counted(stored, 'span')}.", stored)
+    export = command_line(home, "export")
+    waiting = span_rows.count(store, Delivery.WAITING)
+    if settings.endpoint and waiting:
+        message = f"Not sent yet: {counted(waiting, 'span')}."
+        yield warning("waiting", message, f"A running Hermes sends them, and so does {export}.", waiting)
+    elif settings.endpoint:
+        yield ok("waiting", "Nothing is waiting to be sent.", 0)
+
+    if waiting and (failure := read_note(store, LAST_FAILURE)):
+        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(failure["time"]))
+        reason = failure["reason"]
+        message = f"The last attempt to send, to {failure['endpoint']} at {when}, failed: {reason}."
+        if settings.endpoint and failure["endpoint"] == printable(settings.endpoint):
+            yield fault("last_failure", message, f"{mend_for(reason, settings)} Then run {export}.", reason)
+        else:
+            mend = "The endpoint differs now. Restart Hermes, and compare its OTEL_* variables with yours."
+            yield warning("last_failure", message, mend, reason)
+
+    if refused := span_rows.count(store, Delivery.REFUSED):
+        reason, again = read_note(store, LAST_REFUSAL), command_line(home, "export --all")
+        yield fault(
+            "refused",
+            f"The endpoint refused {counted(refused, 'span')}, the last with {reason}.",
+            f"Its log should say why; size limits are the usual cause. Then run {again}.",
+            refused,
+        )
+
+
+def _losses(home: Path, store: Store, settings: Settings) -> Iterator[Finding]:
+    """These counts only ever grow, so none of them is a fault: the doctor could never pass again."""
+    if rejected := read_note(store, PARTLY_REJECTED, 0):
+        yield warning(
+            "partly_rejected",
+            f"So far the endpoint has rejected {counted(rejected, 'span')} within requests that it accepted.",
+            f"Its log should say why. {command_line(home, 'export --all')} sends everything again.",
+            rejected,
+        )
+    if dropped := read_note(store, DROPPED_UNSENT, 0):
+        message = f"So far the store's limits have removed {counted(dropped, 'span')} that had not been sent."
+        mend = "To outlast a longer outage, raise tracing.retention_days or tracing.max_size_mb."
+        if settings.endpoint:
+            yield warning("dropped_unsent", message, mend, dropped)
+        else:
+            yield ok("dropped_unsent", message, dropped)
+    if lost := read_note(store, LOST_RECORDS, 0):
+        message = (
+            f"So far {counted(lost, 'journal record')} could not be written or read, so spans may be missing."
+        )
+        yield warning("lost_records", message, "Check that the disk is sound and has room.", lost)
+
+
+def _excess(home: Path, store: Store, settings: Settings) -> Iterator[Finding]:
+    used = used_bytes(store)
+    if used <= settings.max_size_mb * 1e6 * _SIZE_TOLERANCE:
+        return
+    message = f"The store takes {used / 1e6:,.1f} MB, above its limit of {settings.max_size_mb:,.0f} MB."
+    mend = "A running Hermes drops spans to fit, but never sessions' totals. Or raise tracing.max_size_mb."
+    if held := held_bytes(store):
+        mend = (
+            f"About {held / 1e6:,.1f} MB are spans from backfill, which stay until they are sent. "
+            f"Send them with {command_line(home, 'export')}, or raise tracing.max_size_mb."
+        )
+    yield warning("size", message, mend, used)
+
+
+def _internal_errors(folder: Folder) -> Iterator[Finding]:
+    with suppress(OSError):
+        lines = folder.faults.read_text(encoding="utf-8", errors="replace").splitlines()
+        if heads := [line for line in lines if line[:1].strip()]:
+            yield fault(
+                "faults",
+                f"hermes-tracing caught {counted(len(heads), 'error')} of its own, and Hermes carried on. "
+                f"The last: {heads[-1][:200].rstrip(':')}.",
+                f"Please report {folder.faults}, which holds no prompts or keys, and then delete it.",
+                len(heads),
+            )
+
+
+def _disk(home: Path, folder: Folder, settings: Settings) -> Finding:
+    sizes = {
+        "tracing_bytes": _size(folder.path.rglob("*")),
+        "trajectory_bytes": _size(home.glob("sessions/session_*.json")),
+        "free_bytes": shutil.disk_usage(home).free,
+    }
+    ours, files, free = (f"{size / 1e6:,.1f} MB" for size in sizes.values())
+    message = (
+        f"{folder.path} takes {ours} (the store's limit is {settings.max_size_mb:,.0f} MB), "
+        f"and the trajectory files {files}. {free} are free."
+    )
+    if sizes["free_bytes"] < _LITTLE_ROOM_BYTES:
+        mend = f"Make room. {command_line(home, 'prune')} lists files that can go."
+        return warning("disk", message, mend, sizes)
+    return ok("disk", message, sizes)
+
+
+def _size(paths: Iterable[Path]) -> int:
+    total = 0
+    for path in paths:
+        with suppress(OSError):  # Hermes may be running
+            total += path.stat().st_size if path.is_file() else 0
+    return total

@@ -1,1 +1,0 @@
-"""The sessions that Hermes recorded without us."""

@@ -1,0 +1,239 @@
+"""Read Hermes's state.db, of any schema from 11 on, without changing it or holding it up."""
+
+import json
+import math
+import os
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from hermes_tracing.hermes import transcripts
+from hermes_tracing.hermes.transcripts import Message, Opening
+
+_TEXTS = ("id", "source", "parent_session_id", "end_reason", "model", "cost_status")
+_TIMES = ("started_at", "ended_at", "estimated_cost_usd")
+_COUNTS = (
+    "message_count",
+    "api_call_count",
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "reasoning_tokens",
+)
+_STARTER = ("user_id", "display_name", "chat_id", "chat_type", "thread_id")
+_MESSAGE = ("role", "content", "tool_calls", "tool_call_id", "timestamp", "finish_reason", "compacted")
+# How Hermes stores content that is a list of parts.
+_ENCODED_CONTENT = "\0json:"
+_COPYING_SECONDS = 2
+
+
+class StateDbError(OSError):
+    """state.db is there, but cannot be read."""
+
+
+class Row(NamedTuple):
+    id: str
+    source: str | None
+    parent_id: str | None
+    end_reason: str | None
+    model: str | None
+    cost_status: str | None
+    started_at: float | None
+    ended_at: float | None
+    cost_usd: float | None
+    message_count: int
+    calls: int
+    fresh_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    reasoning_tokens: int
+    config: dict[str, Any]
+
+    @property
+    def has_called_model(self) -> bool:
+        return bool(self.calls or self.fresh_tokens or self.output_tokens)
+
+    @property
+    def made_by_agent(self) -> bool:
+        """Agents record this setting. The commands that make rows, /branch and /new, do not."""
+        return "max_tokens" in self.config
+
+    def marker(self, name: str) -> str | None:
+        value = self.config.get(name)
+        # A migration puts __orphaned__ on any short session without a title.
+        return value if isinstance(value, str) and value not in ("", "__orphaned__") else None
+
+
+class StateDb:
+    """A missing database reads as an empty one. Every query is a transaction of its own."""
+
+    def __init__(self, home: Path, *, wait: float = 10, inside_hermes: bool = False) -> None:
+        self._path = home / "state.db"
+        self._wait = wait
+        self._inside_hermes = inside_hermes
+        self._connection: sqlite3.Connection | None = None
+        self._frozen_at: int | None = None
+        self._columns: dict[str, set[str]] = {}
+        self._configs: dict[object, dict[str, Any]] = {}
+        self._row_query = ""
+        self._is_usable = self._path.is_file()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._close()
+
+    def ignore(self) -> None:
+        """Read as empty from now on."""
+        self._is_usable = False
+        self._close()
+
+    def rows(self) -> dict[str, Row]:
+        return {row.id: row for row in self._rows("id IS NOT NULL")}
+
+    def row(self, session_id: str) -> Row | None:
+        return next(iter(self._rows("id = ?", session_id)), None)
+
+    def opening(self, row: Row) -> Opening:
+        first = (
+            f"SELECT id FROM messages WHERE session_id = ? ORDER BY id LIMIT {transcripts.OPENING_MESSAGES}"
+        )
+        messages = self._messages(f"id IN ({first}) AND role != 'tool'", row.id)
+        opening = transcripts.opening_of(messages)
+        # A summary that compaction put into the same session says nothing of how the session began.
+        in_place = any(message["compacted"] for message in messages)
+        return opening._replace(has_summary=False) if in_place else opening
+
+    def goals(self, row: Row) -> list[str]:
+        return transcripts.goals_of(
+            self._messages("session_id = ? AND instr(tool_calls, 'delegate_task')", row.id)
+        )
+
+    def was_filled_with_a_copy(self, row: Row) -> bool:
+        """It had answers from its first moment, and more of them than it made model calls."""
+        answers = "session_id = ? AND role = 'assistant'"
+        at_once = f"{answers} AND timestamp <= {(row.started_at or 0) + _COPYING_SECONDS} LIMIT 1"
+        if not self._select("messages", ["id"], at_once, row.id):
+            return False
+        return len(self._select("messages", ["id"], answers, row.id)) > row.calls
+
+    def prompts(self, row: Row) -> set[str]:
+        messages = self._messages("session_id = ? AND role = 'user'", row.id)
+        return {transcripts.digest(transcripts.text_of(message)) for message in messages}
+
+    def messages(self, session_id: str) -> list[Message]:
+        return self._messages("session_id = ?", session_id)
+
+    def first_message_id(self, row: Row) -> int | None:
+        first: int | None = self._execute("SELECT min(id) FROM messages WHERE session_id = ?", row.id)[0][0]
+        return first
+
+    def could_have_issued(self, message_id: int, before: float) -> bool:
+        """Whether a message that is gone now may have had this id here, before that time."""
+        if not self._execute(
+            f"SELECT 1 FROM sqlite_sequence WHERE name = 'messages' AND seq >= {message_id}"
+        ):
+            return False
+        nearest = f"SELECT id, timestamp FROM messages WHERE id <= {message_id} ORDER BY id DESC LIMIT 1"
+        return not self._execute(f"SELECT 1 FROM ({nearest}) WHERE id = {message_id} OR timestamp > {before}")
+
+    def starter(self, session_id: str) -> dict[str, str]:
+        """The person and the chat, as far as Hermes noted them."""
+        for values in self._select("sessions", _STARTER, "id = ?", session_id):
+            return {name: str(value) for name, value in zip(_STARTER, values, strict=True) if value}
+        return {}
+
+    def _rows(self, condition: str, *parameters: str) -> list[Row]:
+        if not (present := self._present("sessions")):
+            return []
+        if not self._row_query:
+            # SQLite keeps any type in any column, so each value is made what Row says it is.
+            forms = (
+                (_TEXTS, "nullif(CAST({0} AS TEXT), '')"),
+                (_TIMES, "CASE WHEN {0} BETWEEN 0 AND 9e9 THEN CAST({0} AS REAL) END"),
+                (_COUNTS, "max(0, coalesce(CAST({0} AS INTEGER), 0))"),
+                (("model_config",), "{0}"),
+            )
+            columns = [
+                form.format(name if name in present else "NULL") for names, form in forms for name in names
+            ]
+            self._row_query = f"SELECT {', '.join(columns)} FROM sessions WHERE "
+        found = self._execute(self._row_query + condition, *parameters)
+        return [Row._make((*values[:-1], self._config(values[-1]))) for values in found if values[0]]
+
+    def _config(self, text: object) -> dict[str, Any]:
+        if text not in self._configs:
+            config = _parsed(text)
+            self._configs[text] = config if isinstance(config, dict) else {}
+        return self._configs[text]
+
+    def _messages(self, condition: str, session_id: str) -> list[Message]:
+        messages = []
+        for values in self._select("messages", _MESSAGE, f"{condition} ORDER BY id", session_id):
+            message = dict(zip(_MESSAGE, values, strict=True))
+            message["tool_calls"] = _parsed(message["tool_calls"])
+            if isinstance(content := message["content"], str) and content.startswith(_ENCODED_CONTENT):
+                message["content"] = _parsed(content.removeprefix(_ENCODED_CONTENT))
+            if isinstance(time := message["timestamp"], float) and not math.isfinite(time):
+                message["timestamp"] = None
+            messages.append(message)
+        return messages
+
+    def _select(self, table: str, names: Sequence[str], condition: str, session_id: str) -> list[Any]:
+        if not (present := self._present(table)):
+            return []
+        columns = ", ".join(name if name in present else "NULL" for name in names)
+        return self._execute(f"SELECT {columns} FROM {table} WHERE {condition}", session_id)
+
+    def _present(self, table: str) -> set[str]:
+        if not self._is_usable:
+            return set()
+        if table not in self._columns:
+            self._columns[table] = {column[1] for column in self._execute(f"PRAGMA table_info({table})")}
+        return self._columns[table]
+
+    def _execute(self, query: str, *parameters: str) -> list[Any]:
+        try:
+            return self._connect().execute(query, parameters).fetchall()
+        except UnicodeEncodeError:  # an id that SQLite cannot hold is not in it
+            return []
+        except (sqlite3.Error, OSError) as error:
+            raise StateDbError(f"cannot read {self._path}: {error}") from error
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._frozen_at is not None and self._frozen_at != self._resting_since():
+            self._close()
+        if self._connection is None:
+            # Even a read-only connection leaves two files beside a WAL database that nobody has open, and
+            # fails where it cannot. Such a database is read as immutable for as long as it stays at rest.
+            resting = None if self._inside_hermes else self._resting_since()
+            self._frozen_at = resting if resting is not None and self._is_in_wal_mode() else None
+            options = "mode=ro" if self._frozen_at is None else "mode=ro&immutable=1"
+            uri = f"{self._path.absolute().as_uri()}?{options}"
+            self._connection = sqlite3.connect(uri, uri=True, timeout=self._wait, isolation_level=None)
+            self._connection.text_factory = lambda data: data.decode(errors="replace")
+        return self._connection
+
+    def _resting_since(self) -> int | None:
+        return None if os.path.exists(f"{self._path}-wal") else os.stat(self._path).st_mtime_ns
+
+    def _is_in_wal_mode(self) -> bool:
+        # Never inside Hermes: closing any handle on the file drops the locks that the process holds on it.
+        with self._path.open("rb") as file:
+            return file.read(19)[18:] == b"\2"
+
+    def _close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+
+def _parsed(text: object) -> Any:
+    try:
+        return json.loads(text) if isinstance(text, str) else None
+    except (ValueError, RecursionError):
+        return None

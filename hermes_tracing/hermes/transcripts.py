@@ -1,0 +1,159 @@
+"""The shape of a list of messages, from a file or from state.db. Texts leave here only as digests."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import blake2b
+from itertools import dropwhile, islice
+from typing import Any, NamedTuple
+
+from hermes_tracing.hermes.tool_results import describe_call, describe_result, parse_arguments
+from hermes_tracing.model.names import TOOL_NAME
+from hermes_tracing.model.values import Attributes
+
+Message = dict[str, Any]
+
+OPENING_MESSAGES = 16
+"""Compression keeps a few messages ahead of its summary, so the summary is among these."""
+
+# The only texts that the classifier knows. They break ties, and never overrule structure.
+_REVIEW_OPENING = "Review the conversation above"
+_REVIEW_KINDS = {"consider saving": "memory", "update the skill": "skills", "update two": "both"}
+# The last is that of a message which has had the summary appended to it.
+_SUMMARY_LABELS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY", "[PRIOR CONTEXT")
+_KEPT_REPLIES = 64
+_DIGESTED_CHARACTERS = 2000
+
+
+class Opening(NamedTuple):
+    prompt: str | None
+    """The first user message."""
+    exchange: str | None
+    """That and the answer to it, which only a copy of the conversation shares."""
+    has_summary: bool
+    is_dialogue: bool
+    """Someone spoke again after a finished answer, which nobody does to a subagent."""
+
+
+class Step(NamedTuple):
+    """A prompt, or a tool call."""
+
+    key: str
+    """Equal in every copy of the message."""
+    time: float | None
+    tool: Attributes | None
+
+
+def text_of(message: Message) -> str:
+    content = message.get("content")
+    if isinstance(content, list):
+        return "".join(str(part.get("text", "")) for part in content if isinstance(part, dict))
+    return content if isinstance(content, str) else ""
+
+
+def digest(text: str) -> str:
+    data = text.strip()[:_DIGESTED_CHARACTERS].encode(errors="replace")
+    return blake2b(data, digest_size=6).hexdigest()
+
+
+def opening_of(messages: Sequence[Message]) -> Opening:
+    prompt = exchange = None
+    has_summary = is_dialogue = answered = False
+    for message in messages[:OPENING_MESSAGES]:
+        role = message.get("role")
+        if role not in ("user", "assistant"):
+            continue
+        text = text_of(message)
+        if _is_summary(message):
+            has_summary, answered = True, False
+        elif role == "user":
+            prompt = prompt or digest(text)
+            is_dialogue |= answered
+        else:
+            if prompt and not exchange:
+                exchange = digest(prompt + _reply_key(message))
+            answered = (
+                bool(text) and not message.get("tool_calls") and message.get("finish_reason") != "length"
+            )
+    return Opening(prompt, exchange, has_summary, is_dialogue)
+
+
+def last_reply(messages: Sequence[Message]) -> str | None:
+    replies = (message for message in reversed(messages) if message.get("role") == "assistant")
+    return next(map(_reply_key, replies), None)
+
+
+def replies_after_summary(messages: Iterable[Message]) -> list[str]:
+    """The first of them, among which are those that compression kept."""
+    later = dropwhile(lambda message: not _is_summary(message), messages)
+    replies = (message for message in later if message.get("role") == "assistant")
+    return list(islice(map(_reply_key, replies), _KEPT_REPLIES))
+
+
+def goals_of(messages: Iterable[Message]) -> list[str]:
+    """What was delegated. Each goal becomes a subagent's first prompt, word for word."""
+    goals = []
+    for message in messages:
+        if "tool_calls" in message:
+            for _, tool, arguments in _calls(message):
+                if tool == "delegate_task":
+                    given = parse_arguments(arguments)
+                    tasks = given["tasks"] if isinstance(given.get("tasks"), list) else []
+                    goals += [task.get("goal") for task in (given, *tasks) if isinstance(task, dict)]
+    return sorted({digest(goal) for goal in goals if isinstance(goal, str)})
+
+
+def prompt_positions(messages: Sequence[Message]) -> list[int]:
+    return [index for index, message in enumerate(messages) if message.get("role") == "user"]
+
+
+def review_position(messages: Sequence[Message], prompts: Sequence[int]) -> int | None:
+    """Where a last turn begins that reads like a review. Hermes may add a nudge or two within it."""
+    for index in reversed(prompts[-3:]):
+        if text_of(messages[index]).startswith(_REVIEW_OPENING):
+            return index
+        if index and is_answer(messages[index - 1]):
+            break
+    return None
+
+
+def review_kind(prompt: Message) -> str | None:
+    opening = text_of(prompt)[:80]
+    return next((kind for words, kind in _REVIEW_KINDS.items() if words in opening), None)
+
+
+def is_answer(message: Message) -> bool:
+    is_cut_off = message.get("finish_reason") == "length"
+    return message.get("role") == "assistant" and not message.get("tool_calls") and not is_cut_off
+
+
+def steps_of(messages: Iterable[Message]) -> list[Step]:
+    steps = []
+    unanswered: dict[str, Attributes] = {}
+    for message in messages:
+        role, time = message.get("role"), message.get("timestamp")
+        time = time if isinstance(time, int | float) else None
+        if role == "user" and not _is_summary(message):
+            steps.append(Step(digest(text_of(message)), time, None))
+        elif role == "tool" and (call := unanswered.pop(str(message.get("tool_call_id")), None)):
+            call |= describe_result(call[TOOL_NAME], text_of(message))
+        elif role == "assistant":
+            for call_id, tool, arguments in _calls(message):
+                call = unanswered[call_id] = describe_call(tool, call_id or None, arguments)
+                # Not the arguments, which compression shortens in its copy.
+                steps.append(Step(f"{tool} {call_id}", time, call))
+    return steps
+
+
+def _is_summary(message: Message) -> bool:
+    return bool(message.get("_compressed_summary")) or text_of(message).startswith(_SUMMARY_LABELS)
+
+
+def _reply_key(message: Message) -> str:
+    return digest(f"{[call_id for call_id, _, _ in _calls(message)]}{text_of(message)}")
+
+
+def _calls(message: Message) -> Iterator[tuple[str, str, object]]:
+    calls = message.get("tool_calls")
+    for call in calls if isinstance(calls, list) else ():
+        function = call.get("function", call) if isinstance(call, dict) else None
+        if isinstance(function, dict) and isinstance(name := function.get("name"), str):
+            yield str(call.get("id") or ""), name, function.get("arguments")

@@ -1,0 +1,1 @@
+"""Classify the sessions that Hermes recorded without this plugin."""

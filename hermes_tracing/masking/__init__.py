@@ -1,0 +1,1 @@
+"""Replace the secrets in messages and text."""

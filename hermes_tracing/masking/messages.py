@@ -1,0 +1,135 @@
+"""Messages as JSON data with their secrets masked. A text is masked once, however often it is saved."""
+
+import json
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+from hermes_tracing.masking.patterns import MASK, hide_key_lines, is_secret_name
+from hermes_tracing.masking.text import redact
+from hermes_tracing.util.recent import Recent, RecentTexts
+
+_SHORTEST_SECRET = 7
+_SMALLEST_SECRET_NUMBER = 1000
+_MAX_DEPTH = 64
+_MAX_INTEGER_BITS = 4096
+_INLINE_FILE = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z0-9+/=]*")
+_JSON_START = re.compile(r"\s*+(?=[{\[])")
+
+# Both are keyed by hash and length, so that no secret is kept alive. Most texts hold none.
+_harmless: Recent[int, bool] = Recent(50_000)
+_rewritten: RecentTexts[int] = RecentTexts(32_000_000)
+
+_Mask = Callable[[str], str]
+
+
+def masked(value: object) -> Any:
+    return _rebuild(value, _mask_text, ())
+
+
+def plain(value: object) -> Any:
+    """Not masked; only made fit for JSON."""
+    return _rebuild(value, None, ())
+
+
+def remember_as_masked(value: object) -> None:
+    """For what we masked in an earlier process."""
+
+    def remember(text: str) -> str:
+        _harmless.put(_fingerprint(text), True)
+        return text
+
+    _rebuild(value, remember, ())
+
+
+def _rebuild(value: object, mask: _Mask | None, within: tuple[int, ...]) -> Any:
+    if isinstance(value, str):
+        return mask(value) if mask and len(value) >= _SHORTEST_SECRET else value
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        return value if value.bit_length() <= _MAX_INTEGER_BITS else f"<integer of {value.bit_length()} bits>"
+    if isinstance(value, float):
+        return value if math.isfinite(value) else repr(value)
+    if not isinstance(value, dict | list | tuple):
+        return _rebuild(_spell(value), mask, within)
+    if len(within) >= _MAX_DEPTH or id(value) in within:
+        return "<nested too deeply>"
+    within = (*within, id(value))
+    if not isinstance(value, dict):
+        return [_rebuild(item, mask, within) for item in value]
+    rebuilt: dict[str, Any] = {}
+    for key, item in list(value.items()):
+        name = key if isinstance(key, str) else _spell(key)
+        shown = _rebuild(name, mask, within)
+        while shown in rebuilt:  # two keys with one mask
+            shown += f" ({len(rebuilt)})"
+        rebuilt[shown] = _rebuild(_blanked(item) if mask and is_secret_name(name) else item, mask, within)
+    return rebuilt
+
+
+def _blanked(value: object, *, in_list: bool = False) -> object:
+    """The value of a key whose name says that it is a secret."""
+    if isinstance(value, list | tuple) and not in_list:
+        return [_blanked(item, in_list=True) for item in value]
+    is_pin = isinstance(value, int) and value >= _SMALLEST_SECRET_NUMBER
+    return MASK if is_pin or (isinstance(value, str | bytes) and value) else value
+
+
+def _spell(value: object) -> str:
+    try:
+        return str(value)
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def _fingerprint(text: str) -> int:
+    return (len(text) << 64) + hash(text)
+
+
+def _mask_text(text: str) -> str:
+    key = _fingerprint(text)
+    if _harmless.get(key):
+        return text
+    if (result := _rewritten.get(key)) is not None:
+        return result
+    result = _mask_anew(text)
+    if result == text:
+        _harmless.put(key, True)
+    else:
+        _rewritten.put(key, result)
+    return result
+
+
+def _mask_anew(text: str) -> str:
+    if _INLINE_FILE.fullmatch(text):  # an image, which a chance match would only corrupt
+        return text
+    if _JSON_START.match(text):
+        # Tool arguments and results. Escapes would hide secrets from the patterns, and masks break the JSON.
+        try:
+            return _mask_json(hide_key_lines(text))
+        except (ValueError, RecursionError):
+            pass
+    return redact(text)
+
+
+def _mask_json(text: str) -> str:
+    start = len(text) - len(text.lstrip())
+    data, end = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False).raw_decode(text, start)
+    hidden = _rebuild(data, _mask_field, ())
+    body = text[start:end] if hidden == data else json.dumps(hidden, ensure_ascii=False)
+    # Hermes may append hints for the model.
+    return text[:start] + body + redact(text[end:])
+
+
+def _mask_field(text: str) -> str:
+    # The same few keys recur in every row of a result, but its values would only crowd the cache.
+    return _mask_text(text) if text.isidentifier() else _mask_anew(text)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise ValueError("the first value of a repeated key would go unseen")
+    return fields

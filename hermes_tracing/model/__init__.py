@@ -1,0 +1,1 @@
+"""Plain data: lineage, spans and attribute names."""

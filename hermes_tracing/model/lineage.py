@@ -1,0 +1,174 @@
+"""Who a session is, who started it, and where that puts it in a trace."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, Self
+
+from hermes_tracing.model import names
+from hermes_tracing.model.spans import Source, Span, SpanRef, new_span_id, new_trace_id
+from hermes_tracing.model.values import Attributes, clean_attributes, clean_text
+from hermes_tracing.util import clock
+
+RECORD_VERSION = 1
+TRACE_LIFETIME_NS = clock.DAY
+
+_INHERITED_BY_CHILDREN = (names.PLATFORM, names.PROFILE, names.CRON_JOB)
+_INHERITED_BY_SPLITS = (*_INHERITED_BY_CHILDREN, names.TRIGGER, names.REVIEW_KIND)
+
+
+class SessionType(StrEnum):
+    USER = "user"
+    CRON = "cron"
+    SUBAGENT = "subagent"
+    REVIEW_AGENT = "review_agent"
+    COMPRESSION_SPLIT = "compression_split"
+
+
+class NewerFormatError(Exception):
+    """Something on disk was written by a later release, so we leave it alone."""
+
+
+@dataclass(frozen=True)
+class Identity:
+    """Everything that a session's span says. It never changes once it is published."""
+
+    session_id: str
+    type: SessionType
+    origin: SessionType
+    parent_id: str | None
+    root_id: str
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    start_ns: int
+    trace_start_ns: int
+    details: Attributes
+    links: tuple[SpanRef, ...]
+    source: Source
+    segment: int = 1
+
+    @classmethod
+    def new(
+        cls,
+        session_id: str,
+        type: SessionType,
+        *,
+        source: Source,
+        parent: "Identity | None" = None,
+        details: Mapping[str, object] | None = None,
+        link: SpanRef | None = None,
+        under: SpanRef | None = None,
+        start_ns: int | None = None,
+    ) -> Self:
+        """A session below ``parent``, or a root, which may hang ``under`` another program's span."""
+        session_id = clean_text(session_id)
+        start_ns = clock.now_ns() if start_ns is None else start_ns
+        is_split = type is SessionType.COMPRESSION_SPLIT
+        inherited: Attributes = {}
+        if parent:
+            under = parent.ref
+            keys = _INHERITED_BY_SPLITS if is_split else _INHERITED_BY_CHILDREN
+            inherited = {key: parent.details[key] for key in keys if key in parent.details}
+        return cls(
+            session_id=session_id,
+            type=type,
+            origin=parent.origin if parent and is_split else type,
+            parent_id=parent.session_id if parent else None,
+            root_id=parent.root_id if parent else session_id,
+            trace_id=under.trace_id if under else new_trace_id(),
+            span_id=new_span_id(),
+            parent_span_id=under.span_id if under else None,
+            start_ns=start_ns,
+            trace_start_ns=parent.trace_start_ns if parent else start_ns,
+            details=clean_attributes(details or {}) | inherited,
+            links=(link,) if link else (),
+            source=source,
+        )
+
+    def naming_parent(self, parent_id: str, root_id: str) -> Self:
+        """For a parent that is gone or unsettled, and so has no span to hang under."""
+        return replace(self, parent_id=clean_text(parent_id), root_id=clean_text(root_id))
+
+    @property
+    def ref(self) -> SpanRef:
+        return SpanRef(self.trace_id, self.span_id)
+
+    def has_outlived_its_trace(self) -> bool:
+        """Only conversations move on: subagents and reviews stay where they were spawned."""
+        stays = self.origin in (SessionType.SUBAGENT, SessionType.REVIEW_AGENT)
+        return not stays and clock.now_ns() - self.trace_start_ns >= TRACE_LIFETIME_NS
+
+    def next_segment(self, source: Source) -> Self:
+        """The same session, as the root of a new trace that links back to this one."""
+        now = clock.now_ns()
+        return replace(
+            self,
+            trace_id=new_trace_id(),
+            span_id=new_span_id(),
+            parent_span_id=None,
+            start_ns=now,
+            trace_start_ns=now,
+            details={key: value for key, value in self.details.items() if key != names.RECONSTRUCTED},
+            links=(self.ref,),
+            source=source,
+            segment=self.segment + 1,
+        )
+
+    @cached_property
+    def shared_attributes(self) -> Attributes:
+        """What every span of this session carries."""
+        attributes = {
+            names.SESSION_ID: self.session_id,
+            names.SESSION_TYPE: self.type.value,
+            names.ROOT_ID: self.root_id,
+            names.ORIGIN: self.origin.value,
+        }
+        if self.parent_id is not None:
+            attributes[names.PARENT_ID] = self.parent_id
+            if self.type is SessionType.COMPRESSION_SPLIT:
+                attributes[names.PREVIOUS_ID] = self.parent_id
+        return attributes
+
+    def span(self) -> Span:
+        """Zero length, so it can be sent at once: a session may last for days, or be killed."""
+        segment = {names.SEGMENT: self.segment} if self.segment > 1 else {}
+        return Span(
+            trace_id=self.trace_id,
+            span_id=self.span_id,
+            parent_span_id=self.parent_span_id,
+            name=f"{names.SESSION} {self.type}",
+            start_ns=self.start_ns,
+            end_ns=self.start_ns,
+            attributes=self.shared_attributes | self.details | segment,
+            source=self.source,
+            links=list(self.links),
+        )
+
+    def file_keys(self) -> dict[str, str | None]:
+        """The six keys that go straight after ``session_id`` in a trajectory file."""
+        return {
+            "session_type": self.type.value,
+            "parent_session_id": self.parent_id,
+            "own_session_id": self.session_id,
+            "root_session_id": self.root_id,
+            "trace_id": self.trace_id,
+            "span_id": self.span_id,
+        }
+
+    def to_record(self) -> dict[str, Any]:
+        return {"version": RECORD_VERSION} | {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        if record["version"] > RECORD_VERSION:
+            raise NewerFormatError("a session's identity was recorded by a newer hermes-tracing")
+        fields = {name: record[name] for name in cls.__dataclass_fields__}
+        fields.update(
+            type=SessionType(record["type"]),
+            origin=SessionType(record["origin"]),
+            links=tuple(SpanRef(*link) for link in record["links"]),
+            source=Source(*record["source"]),
+        )
+        return cls(**fields)

@@ -1,0 +1,81 @@
+"""Span attribute names and their fixed values. docs/spans.md describes each one.
+
+The ``gen_ai.*`` names follow https://opentelemetry.io/docs/specs/semconv/gen-ai/.
+"""
+
+# On every span
+SESSION_ID = "session.id"
+SESSION_TYPE = "session.type"
+PARENT_ID = "session.parent_id"
+PREVIOUS_ID = "session.previous_id"
+ROOT_ID = "hermes.session.root_id"
+ORIGIN = "hermes.session.origin"
+
+# On session spans
+TRIGGER = "hermes.session.trigger"
+SEGMENT = "hermes.session.segment"
+PLATFORM = "hermes.platform"
+PROFILE = "hermes.profile"
+CRON_JOB = "hermes.cron.job_id"
+REVIEW_KIND = "hermes.review.kind"
+
+# On any span that was rebuilt from Hermes's records rather than observed
+RECONSTRUCTED = "hermes.reconstructed"
+
+OPERATION = "gen_ai.operation.name"
+CONVERSATION_ID = "gen_ai.conversation.id"
+AGENT_NAME = "gen_ai.agent.name"
+PROVIDER = "gen_ai.provider.name"
+ERROR_TYPE = "error.type"
+
+REQUEST_MODEL = "gen_ai.request.model"
+RESPONSE_MODEL = "gen_ai.response.model"
+FINISH_REASONS = "gen_ai.response.finish_reasons"
+SERVER_ADDRESS = "server.address"
+SERVER_PORT = "server.port"
+INPUT_TOKENS = "gen_ai.usage.input_tokens"
+OUTPUT_TOKENS = "gen_ai.usage.output_tokens"
+CACHE_READ_TOKENS = "gen_ai.usage.cache_read.input_tokens"
+CACHE_WRITE_TOKENS = "gen_ai.usage.cache_write.input_tokens"
+# The conventions' earlier name for cache writes, and the only one that Phoenix and Jaeger read.
+CACHE_CREATION_TOKENS = "gen_ai.usage.cache_creation.input_tokens"
+REASONING_TOKENS = "gen_ai.usage.reasoning.output_tokens"
+COST_USD = "hermes.cost.usd"
+COST_STATUS = "hermes.cost.status"
+
+TOOL_NAME = "gen_ai.tool.name"
+TOOL_CALL_ID = "gen_ai.tool.call.id"
+TOOL_ACTION = "hermes.tool.action"
+TOOL_CHANGED = "hermes.tool.changed"
+SKILL_NAME = "hermes.skill.name"
+# For a call with several operations: the skill and the action of each, in the same order.
+SKILL_NAMES = "hermes.skill.names"
+SKILL_ACTIONS = "hermes.skill.actions"
+MEMORY_TARGET = "hermes.memory.target"
+
+COMPRESS_OUTCOME = "hermes.compress.outcome"
+MESSAGES_BEFORE = "hermes.compress.messages_before"
+MESSAGES_AFTER = "hermes.compress.messages_after"
+
+# Only with content capture
+SYSTEM_INSTRUCTIONS = "gen_ai.system_instructions"
+INPUT_MESSAGES = "gen_ai.input.messages"
+OUTPUT_MESSAGES = "gen_ai.output.messages"
+TOOL_ARGUMENTS = "gen_ai.tool.call.arguments"
+TOOL_RESULT = "gen_ai.tool.call.result"
+
+# The first word of a span's name
+SESSION = "session"
+TURN = "invoke_agent"
+CHAT = "chat"
+TOOL = "execute_tool"
+COMPRESS = "compress"
+
+# Values of error.type that we choose; the others are HTTP statuses and exception classes
+INTERRUPTED = "interrupted"
+PROCESS_ENDED = "process_ended"
+TURN_FAILED = "turn_failed"
+INVALID_RESPONSE = "invalid_response"
+TOOL_ERROR = "tool_error"
+TOOL_NOT_RUN = "tool_not_run"
+TOOL_TIMEOUT = "timeout"

@@ -1,0 +1,70 @@
+"""A finished span as plain data: what the journal yields, the store keeps and the exporters send."""
+
+import os
+import random
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from hermes_tracing.model import names
+from hermes_tracing.model.values import Attributes
+
+# Not the global generator: a host that seeds that one would repeat our ids.
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
+
+def new_span_id() -> str:
+    return (_random.getrandbits(64) or 1).to_bytes(8).hex()
+
+
+def new_trace_id() -> str:
+    return os.urandom(16).hex()
+
+
+class SpanRef(NamedTuple):
+    trace_id: str
+    span_id: str
+
+
+class Source(NamedTuple):
+    """Who recorded a span. It is kept with the span, so that a resend from anywhere is identical."""
+
+    resource: Attributes
+    version: str
+
+
+@dataclass(slots=True)
+class Span:
+    trace_id: str
+    span_id: str
+    parent_span_id: str | None
+    name: str
+    start_ns: int
+    end_ns: int
+    attributes: Attributes
+    source: Source
+    links: list[SpanRef] = field(default_factory=list)
+
+    @property
+    def operation(self) -> str:
+        return self.name.partition(" ")[0]
+
+    @property
+    def session_id(self) -> str:
+        return str(self.attributes[names.SESSION_ID])
+
+    @property
+    def error_type(self) -> str | None:
+        """Set on exactly the spans whose status is ERROR."""
+        label = self.attributes.get(names.ERROR_TYPE)
+        return None if label is None else str(label)
+
+
+def error_type_of(error: BaseException) -> str:
+    """A low-cardinality label for an exception. Its message may quote a prompt, so it is never used."""
+    kind = type(error).__name__
+    if isinstance(error, KeyboardInterrupt | InterruptedError) or kind == "CancelledError":
+        return names.INTERRUPTED
+    status = getattr(error, "status_code", None)
+    return str(status) if isinstance(status, int) and 0 < status < 1000 else kind

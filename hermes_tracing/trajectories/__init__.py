@@ -1,0 +1,1 @@
+"""Write, stamp and prune trajectory files."""

@@ -1,0 +1,127 @@
+"""Which of the trajectory files that we created may go. When in doubt, a file stays."""
+
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_tracing.hermes.state_db import StateDb, StateDbError
+from hermes_tracing.trajectories.marks import DOUBTED, OUR_LAYOUT, Sighting, note_sighting, read_marks
+from hermes_tracing.util.files import is_abandoned, remove_abandoned_temporaries
+from hermes_tracing.util.folder import Folder
+
+DELETED = "deleted"
+OLD = "old"
+
+
+class Prunable(NamedTuple):
+    path: Path
+    reason: str
+    status: os.stat_result
+
+
+class Plan(NamedTuple):
+    files: list[Prunable]
+    doubts: list[str]
+    """Why some files could not be judged."""
+    unproven: dict[str, Sighting]
+    """By file name, those whose row is gone with no proof of a deletion."""
+
+
+def plan(home: Path, older_than_seconds: float | None) -> Plan:
+    marks = read_marks(Folder(home))
+    gone: set[Sighting] = set()
+    deleted: set[Sighting] = set()
+    doubts = []
+    database = home / "state.db"
+    try:
+        gone, deleted = _gone_and_deleted(home, set(filter(None, marks.values())))
+    except OSError as error:
+        cause = str(error) if isinstance(error, StateDbError) else f"cannot read {database}: {error.strerror}"
+        doubts.append(f"{cause}. No conversation is taken for deleted.")
+    unproven = {name: seen for name, seen in marks.items() if seen and seen in gone and seen not in deleted}
+    if unproven:
+        doubts.append(
+            f"{database} seems to have been emptied, restored or replaced. The conversations that it lost "
+            f"are not taken for deleted, so only --older-than removes their files, such as {min(unproven)}."
+        )
+    cutoff = None if older_than_seconds is None else time.time() - older_than_seconds
+    files = []
+    for name, sighting in sorted(marks.items()):
+        path = home / "sessions" / name
+        try:
+            status = path.lstat()
+            is_old = cutoff is not None and status.st_mtime < cutoff
+            reason = DELETED if sighting in deleted else OLD if is_old else None
+            if reason and stat.S_ISREG(status.st_mode) and OUR_LAYOUT in path.read_bytes():
+                files.append(Prunable(path, reason, status))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            doubts.append(f"cannot read {path}: {error.strerror}. It stays.")
+    return Plan(files, doubts, unproven)
+
+
+def remember_doubts(home: Path, plan: Plan) -> None:
+    """Comes before any removal: the grounds for a doubt may be in a mark, or in messages, that go later."""
+    for name, sighting in plan.unproven.items():
+        if sighting.message_id != DOUBTED:
+            note_sighting(Folder(home), Path(name), sighting._replace(message_id=DOUBTED))
+
+
+def remove(home: Path, file: Prunable) -> bool:
+    """False if the file has been written since it was judged, and so stays."""
+    with suppress(FileNotFoundError):
+        now = file.path.lstat()
+        if (now.st_ino, now.st_mtime_ns) != (file.status.st_ino, file.status.st_mtime_ns):
+            return False
+        file.path.unlink()
+    (Folder(home).written / file.path.name).unlink(missing_ok=True)
+    return True
+
+
+def remove_leftovers(home: Path) -> None:
+    """Marks whose files someone else has removed, and what killed writers left half done."""
+    folder = Folder(home)
+    for name in read_marks(folder):
+        with suppress(OSError):
+            # A mark is made just before its file.
+            if not os.path.lexists(home / "sessions" / name) and is_abandoned(folder.written / name):
+                (folder.written / name).unlink()
+    remove_abandoned_temporaries(home / "sessions")
+    remove_abandoned_temporaries(folder.written)
+
+
+def _gone_and_deleted(home: Path, sightings: set[Sighting]) -> tuple[set[Sighting], set[Sighting]]:
+    """The conversations that are no longer in state.db, and those of them that a deletion took away.
+
+    A database that was emptied or restored has lost rows too, and our files may be all that is left of them.
+    It gives itself away by its message ids: it has not reached the one that we saw, or has issued it again.
+    """
+    if not sightings:
+        return set(), set()
+    inode = (home / "state.db").stat().st_ino
+    with StateDb(home) as database:
+        rows = database.rows()
+        gone = {sighting for sighting in sightings if sighting.session_id not in rows}
+        # A copy of our database still has rows that we saw. Another home's has none, whatever its ids.
+        same_database = {inode} | {sighting.database for sighting in sightings - gone}
+        return gone, {
+            sighting
+            for sighting in gone.intersection(_with_ids_issued_once(sightings))
+            if sighting.database in same_database
+            and database.could_have_issued(sighting.message_id, before=sighting.seen_at)
+        }
+
+
+def _with_ids_issued_once(sightings: set[Sighting]) -> Iterator[Sighting]:
+    """Leaves out each whose id, or a lower one, we saw go to a conversation that began afterwards."""
+    latest_start = 0.0
+    for sighting in sorted(sightings, key=lambda each: (each.message_id, -each.started_at)):
+        if sighting.message_id != DOUBTED:
+            if latest_start <= sighting.seen_at:
+                yield sighting
+            latest_start = max(latest_start, sighting.started_at)
