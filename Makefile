@@ -1,11 +1,11 @@
-# Every target sets up what it needs in .venv. Hermes runs on Python 3.11 to 3.13.
+# Every target sets up what it needs in .venv. The tests use Hermes 0.19, which needs Python 3.11 to 3.13.
 PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null \
 	&& echo $$python && break; done)
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --ignore tests/servers
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --ignore tests/servers --ignore tests/install
 
-.PHONY: demo test test-slow lint test-servers test-install test-matrix test-releases bench
+.PHONY: demo test test-slow lint test-servers test-install test-hermes test-matrix test-releases bench
 
 demo: .venv/.has-demo
 	@$(BIN)/hermes-tracing demo $(if $(ENDPOINT),--endpoint $(ENDPOINT))
@@ -28,9 +28,15 @@ test-servers: .venv/.has-test
 	.ci/servers/build
 	$(BIN)/pytest tests/servers
 
-# The demo, from a wheel and from a git URL, each in a new environment.
+# Installs as a plugin folder, from a wheel and from a git URL, each in a new environment.
 test-install: .venv/.has-test
+	$(BIN)/pytest -n 2 --dist loadfile tests/install
 	.ci/install-check
+
+# The five kinds of agent on any Hermes, such as a git checkout: make test-hermes HERMES_PYTHON=/path/to/python
+test-hermes: .venv/.has-test
+	@test -n "$(HERMES_PYTHON)" || { echo "Name a Python that has Hermes: make $@ HERMES_PYTHON=/path/to/python"; exit 1; }
+	HERMES_PYTHON="$(HERMES_PYTHON)" $(BIN)/pytest tests/test_five_types.py
 
 # Older Hermes releases, the oldest OpenTelemetry and the newest Python, each in its own environment.
 test-matrix: .venv/.has-test

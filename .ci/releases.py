@@ -25,7 +25,7 @@ class Setup(NamedTuple):
     tests: tuple[str, ...]
 
 
-# Each release meets both Pythons and both ends of OpenTelemetry's range. `make test` is 0.19's other half.
+# Each release runs on both Pythons, and with the oldest and newest OpenTelemetry. `make test` completes 0.19.
 MATRIX = (
     Setup("0.13.0", "3.11", OLDEST_OPENTELEMETRY, FIVE_TYPES),
     Setup("0.13.0", "3.13", None, FIVE_TYPES),

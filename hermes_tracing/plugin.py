@@ -1,8 +1,11 @@
 """The entry point that Hermes loads."""
 
+import os
 from typing import TYPE_CHECKING, Any
 
-from hermes_tracing.capture.registry import attach
+from hermes_tracing.hermes.home import process_home
+from hermes_tracing.hermes.installation import ISOLATION_FIX, ISOLATION_PROBLEM, PLUGIN_HOST_VARIABLE
+from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import guard
 
 if TYPE_CHECKING:
@@ -10,9 +13,19 @@ if TYPE_CHECKING:
 
 
 def register(ctx: Any) -> None:
-    """Hermes calls this again whenever it rediscovers plugins, which changes nothing."""
+    """Attach to Hermes and add ``hermes tracing``. Safe to repeat, as Hermes does when it rescans plugins."""
+    if os.environ.get(PLUGIN_HOST_VARIABLE) == "1":
+        # Hermes logs a failure to load as a warning. It would record our own log line only as information.
+        raise RuntimeError(f"{ISOLATION_PROBLEM} {ISOLATION_FIX}")
     with guard:
+        guard.fault_log = guard.fault_log or Folder(process_home()).faults
+    try:
+        from hermes_tracing.capture.registry import attach
+
         attach(ctx)
+    except Exception as error:
+        guard.report_start_failure(error)
+    # Even after a failure, so that `hermes tracing doctor` can explain it.
     with guard:
         ctx.register_cli_command("tracing", "Session lineage and traces", _add_commands, _run_command)
 
@@ -26,5 +39,5 @@ def _add_commands(parser: "ArgumentParser") -> None:
 def _run_command(options: "Namespace") -> None:
     from hermes_tracing.cli.main import run_command
 
-    # Hermes ignores what a handler returns.
+    # Hermes ignores what a handler returns, so the exit code has to be raised.
     raise SystemExit(run_command(options))

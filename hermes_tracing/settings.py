@@ -1,16 +1,17 @@
 """Settings from a ``tracing:`` section and the standard ``OTEL_*`` variables, which win.
 
-A value that cannot be used is named in ``Settings.problems`` and otherwise ignored. Values are never
-quoted there, because a misplaced one may be a key. The variables follow
-https://opentelemetry.io/docs/specs/otel/protocol/exporter/, also where the Python SDK does not.
+A value that cannot be used is ignored, and listed in ``Settings.problems``. The messages never quote a
+value, because it may be a misplaced secret. Where the Python SDK differs from the specification, the
+variables follow the specification: https://opentelemetry.io/docs/specs/otel/protocol/exporter/
 """
 
 import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from hermes_tracing.model.values import Attributes
@@ -26,20 +27,36 @@ REFERENCE = re.compile(r"\$\{([^}]+)}")
 _LONGEST_TIMEOUT_SECONDS = 3600
 
 
-# No repr: the endpoint and the headers may hold keys.
+class ProblemSource(Enum):
+    CONFIG = auto()
+    VARIABLE = auto()
+
+
+class Problem(str):
+    """A message about an ignored setting, which also records where the user has to correct it."""
+
+    source: ProblemSource
+
+    def __new__(cls, message: str, source: ProblemSource = ProblemSource.CONFIG) -> Self:
+        problem = super().__new__(cls, message)
+        problem.source = source
+        return problem
+
+
+# No repr, because the endpoint and the headers may hold secrets.
 @dataclass(frozen=True, repr=False)
 class Settings:
     endpoint: str | None = None
     """The complete URL that spans are sent to."""
     endpoint_source: str | None = None
-    """The key or variable that decided the endpoint, or that there is none."""
+    """The key or variable that set the endpoint, or that switched sending off."""
     protocol: str = HTTP
     headers: Mapping[str, str] = field(default_factory=dict)
     certificate: str | None = None
     client_certificate: str | None = None
     client_key: str | None = None
     network_variables: Mapping[str, str] = field(default_factory=dict)
-    """Those for proxies and trusted authorities, which libraries would take from the process instead."""
+    """The home's proxy and CA bundle variables. Libraries would read the process's, which may differ."""
     compression: str = "none"
     timeout: float = 10.0
     service_name: str = "hermes-agent"
@@ -51,14 +68,14 @@ class Settings:
     retention_days: float = 30
     max_size_mb: float = 1000
     spans_disabled: bool = False
-    problems: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
 
     def trace_url(self, trace_id: str) -> str:
         return f"{printable(self.jaeger_url).rstrip('/')}/trace/{trace_id}"
 
 
-class _Form(NamedTuple):
-    """How to read a value (``parse`` raises ValueError), and how to tell a person what is expected."""
+class _Format(NamedTuple):
+    """A parser, which raises ValueError for a bad value, and a description of a good value."""
 
     parse: Callable[[Any], Any]
     description: str
@@ -75,8 +92,8 @@ def _word(value: object) -> str:
     return "off" if value is False else _text(value).lower()
 
 
-def _choice(*words: str) -> _Form:
-    return _Form(lambda value: words[words.index(_word(value))], "one of " + ", ".join(words))
+def _choice(*words: str) -> _Format:
+    return _Format(lambda value: words[words.index(_word(value))], "one of " + ", ".join(words))
 
 
 def _boolean(value: object) -> bool:
@@ -88,15 +105,15 @@ def _capture(value: object) -> bool:
     return modes[_word(value)] if _word(value) in modes else _boolean(value)
 
 
-def _number(accepts: Callable[[float], bool], description: str, scale: float = 1) -> _Form:
+def _number(accepts: Callable[[float], bool], description: str, scale: float = 1) -> _Format:
     def parse(value: object) -> float:
         number = float(str(value))
-        # The bound also keeps out infinity, and whatever would overflow as nanoseconds or bytes.
+        # The bound rejects infinity, and numbers that would overflow as nanoseconds or bytes.
         if not (abs(number) < 1e15 and accepts(number)):
             raise ValueError
         return number * scale
 
-    return _Form(parse, description)
+    return _Format(parse, description)
 
 
 def _count(value: object) -> int:
@@ -135,7 +152,7 @@ def _pairs(value: object) -> dict[str, Any]:
 
 def _headers(value: object) -> dict[str, str]:
     pairs = _pairs(value)
-    # YAML has already turned 0123 into 83, 1.10 into 1.1, and `on` into True.
+    # Accept only text: YAML has already turned an unquoted 0123 into 83, and `on` into True.
     if not all(isinstance(item, str) for item in pairs.values()):
         raise ValueError
     headers = {key.lower(): item.strip() for key, item in pairs.items()}
@@ -158,12 +175,12 @@ def _exports(value: object) -> bool:
     return "otlp" in exporters
 
 
-_BOOLEAN = _Form(_boolean, "true or false")
-_FILE = _Form(_file, "the path of a PEM file")
-_URL = _Form(_url, "a URL such as http://localhost:4318")
-_GRPC_ADDRESS = _Form(_address, "a URL such as http://localhost:4317")
+_BOOLEAN = _Format(_boolean, "true or false")
+_FILE = _Format(_file, "the path of a PEM file")
+_URL = _Format(_url, "a URL such as http://localhost:4318")
+_GRPC_ADDRESS = _Format(_address, "a URL such as http://localhost:4317")
 _PAIRS = "a mapping, or text such as name=value,other=value"
-_HEADERS = _Form(_headers, f"{_PAIRS}, with values in plain ASCII text (in YAML, put numbers in quotes)")
+_HEADERS = _Format(_headers, f"{_PAIRS}, with values in plain ASCII text (in YAML, put numbers in quotes)")
 _SAMPLERS = [
     prefix + name for prefix in ("", "parentbased_") for name in ("always_on", "always_off", "traceidratio")
 ]
@@ -174,40 +191,43 @@ class _Reader:
         self._section = section
         self._environ = environ
         self.known: list[str] = []
-        self.problems: list[str] = []
+        self.problems: list[Problem] = []
 
-    def key(self, key: str, form: _Form) -> Any:
+    def report(self, message: str, source: ProblemSource = ProblemSource.CONFIG) -> None:
+        self.problems.append(Problem(message, source))
+
+    def key(self, key: str, value_format: _Format) -> Any:
         self.known.append(key)
         value = self._section.get(key)
         texts = value.values() if isinstance(value, Mapping) else [value]
         for text in texts:
             if isinstance(text, str) and (unset := REFERENCE.search(text)):
-                self.problems.append(f"tracing.{key} is ignored: it uses {unset[0]}, which is not set.")
+                self.report(f"tracing.{key} is ignored: it uses {unset[0]}, which is not set.")
                 return None
-        return self._parse(f"tracing.{key}", value, form)
+        return self._parse(f"tracing.{key}", value, value_format, ProblemSource.CONFIG)
 
-    def variable(self, name: str, form: _Form) -> Any:
-        return self._parse(name, self._environ.get(name), form)
+    def variable(self, name: str, value_format: _Format) -> Any:
+        return self._parse(name, self._environ.get(name), value_format, ProblemSource.VARIABLE)
 
-    def otlp(self, suffix: str, form: _Form) -> Any:
-        general = self.variable(f"OTEL_EXPORTER_OTLP_{suffix}", form)
-        return _first(self.variable(f"OTEL_EXPORTER_OTLP_TRACES_{suffix}", form), general)
+    def otlp(self, suffix: str, value_format: _Format) -> Any:
+        general = self.variable(f"OTEL_EXPORTER_OTLP_{suffix}", value_format)
+        return _first(self.variable(f"OTEL_EXPORTER_OTLP_TRACES_{suffix}", value_format), general)
 
-    def either(self, key: str, form: _Form, variable: str | None = None) -> Any:
-        override = self.variable(variable, form) if variable else self.otlp(key.upper(), form)
-        return _first(override, self.key(key, form))
+    def either(self, key: str, value_format: _Format, variable: str | None = None) -> Any:
+        override = self.variable(variable, value_format) if variable else self.otlp(key.upper(), value_format)
+        return _first(override, self.key(key, value_format))
 
     def file(self, key: str, folder: Path) -> Any:
         override, configured = self.otlp(key.upper(), _FILE), self.key(key, _FILE)
         return override or (configured and str(folder / configured))
 
-    def _parse(self, name: str, value: object, form: _Form) -> Any:
+    def _parse(self, name: str, value: object, value_format: _Format, source: ProblemSource) -> Any:
         if value is None or (isinstance(value, str) and not value.strip()):
             return None
         try:
-            return form.parse(value)
+            return value_format.parse(value)
         except ValueError:
-            self.problems.append(f"{name} is ignored: it must be {form.description}.")
+            self.report(f"{name} is ignored: it must be {value_format.description}.", source)
             return None
 
 
@@ -219,11 +239,11 @@ def read_settings(section: object, environ: Mapping[str, str], folder: Path = Pa
     """Relative paths in the section start from ``folder``."""
     read = _Reader(section if isinstance(section, Mapping) else {}, environ)
     if section is not None and not isinstance(section, Mapping):
-        read.problems.append("tracing is ignored: it must be a section of `name: value` lines.")
+        read.report("tracing is ignored: it must be a section of `name: value` lines.")
 
     protocol = read.either("protocol", _choice(HTTP, GRPC)) or HTTP
-    resource = read.key("resource_attributes", _Form(_pairs, _PAIRS)) or {}
-    resource_override = read.variable("OTEL_RESOURCE_ATTRIBUTES", _Form(_pairs, _PAIRS)) or {}
+    resource = read.key("resource_attributes", _Format(_pairs, _PAIRS)) or {}
+    resource_override = read.variable("OTEL_RESOURCE_ATTRIBUTES", _Format(_pairs, _PAIRS)) or {}
     endpoint, endpoint_source = _endpoint(read, protocol)
     values = {
         "protocol": protocol,
@@ -239,19 +259,19 @@ def read_settings(section: object, environ: Mapping[str, str], folder: Path = Pa
         "compression": read.either("compression", _choice("none", "gzip")),
         "timeout": _timeout(read),
         "service_name": _first(
-            read.variable("OTEL_SERVICE_NAME", _Form(_text, "text")),
+            read.variable("OTEL_SERVICE_NAME", _Format(_text, "text")),
             resource_override.get("service.name"),
-            read.key("service_name", _Form(_text, "text")),
+            read.key("service_name", _Format(_text, "text")),
             resource.get("service.name"),
         ),
         "resource_attributes": resource | resource_override,
         "sample_ratio": _sample_ratio(read),
-        "jaeger_url": read.key("jaeger_url", _Form(_url, "a URL such as http://localhost:16686")),
+        "jaeger_url": read.key("jaeger_url", _Format(_url, "a URL such as http://localhost:16686")),
         "trajectories": read.key("trajectories", _choice("all", "existing", "off")),
         "capture_content": _first(
             read.variable(
                 "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT",
-                _Form(_capture, "one of NO_CONTENT, SPAN_ONLY, EVENT_ONLY, SPAN_AND_EVENT, true, false"),
+                _Format(_capture, "one of NO_CONTENT, SPAN_ONLY, EVENT_ONLY, SPAN_AND_EVENT, true, false"),
             ),
             read.key("capture_content", _BOOLEAN),
         ),
@@ -259,12 +279,12 @@ def read_settings(section: object, environ: Mapping[str, str], folder: Path = Pa
         "max_size_mb": read.key("max_size_mb", _number(lambda n: n >= 1, "megabytes, at least 1")),
         "spans_disabled": read.variable("OTEL_SDK_DISABLED", _BOOLEAN),
     }
-    read.variable(ATTRIBUTE_LIMIT, _Form(_count, "a whole number"))
+    read.variable(ATTRIBUTE_LIMIT, _Format(_count, "a whole number"))
     if values["client_key"] and not values["client_certificate"]:
-        read.problems.append("tracing.client_key is ignored: it needs tracing.client_certificate too.")
+        read.report("tracing.client_key is ignored: it needs tracing.client_certificate too.")
         values["client_key"] = None
     if isinstance(section, Mapping):
-        read.problems += [_unknown(str(key), read.known) for key in section if key not in read.known]
+        read.problems += [Problem(_unknown(str(key), read.known)) for key in section if key not in read.known]
     return Settings(**{k: v for k, v in values.items() if v is not None}, problems=tuple(read.problems))
 
 
@@ -273,18 +293,18 @@ def _timeout(read: _Reader) -> float | None:
         read.otlp("TIMEOUT", _number(lambda n: n >= 0, "milliseconds, such as 10000", 0.001)),
         read.key("timeout", _number(lambda n: n >= 0, "seconds, such as 10")),
     )
-    # Zero means no limit, as specified. An attempt must end some time, since it holds the sender's turn.
+    # The specification says that zero means no limit. We cap it, because a request holds the sender's lock.
     return None if seconds is None else min(seconds or _LONGEST_TIMEOUT_SECONDS, _LONGEST_TIMEOUT_SECONDS)
 
 
 def _endpoint(read: _Reader, protocol: str) -> tuple[str | None, str | None]:
-    """The complete URL, and the name of the key or variable that decided it."""
-    form = _GRPC_ADDRESS if protocol == GRPC else _URL
-    exact = read.variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", form)
-    base = read.variable("OTEL_EXPORTER_OTLP_ENDPOINT", form)
-    configured = read.key("endpoint", form)
+    """The complete URL, and the name of the key or variable that it came from."""
+    value_format = _GRPC_ADDRESS if protocol == GRPC else _URL
+    exact = read.variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", value_format)
+    base = read.variable("OTEL_EXPORTER_OTLP_ENDPOINT", value_format)
+    configured = read.key("endpoint", value_format)
     insecure = read.otlp("INSECURE", _BOOLEAN)
-    if read.variable("OTEL_TRACES_EXPORTER", _Form(_exports, "otlp or none")) is False:
+    if read.variable("OTEL_TRACES_EXPORTER", _Format(_exports, "otlp or none")) is False:
         return None, "OTEL_TRACES_EXPORTER"
     endpoint: str | None = exact or base or configured
     if endpoint is None:
@@ -293,8 +313,9 @@ def _endpoint(read: _Reader, protocol: str) -> tuple[str | None, str | None]:
     if protocol == GRPC:
         url = endpoint if "://" in endpoint else f"{'http' if insecure else 'https'}://{endpoint}"
         if "@" in urlsplit(url).netloc:
-            read.problems.append(
-                f"The user and password in {source} are ignored: gRPC takes them as an authorization header."
+            read.report(
+                f"The user and password in {source} are ignored: gRPC takes them as an authorization header.",
+                ProblemSource.VARIABLE if exact or base else ProblemSource.CONFIG,
             )
         return url, source
     parts = urlsplit(endpoint)
@@ -302,20 +323,22 @@ def _endpoint(read: _Reader, protocol: str) -> tuple[str | None, str | None]:
     if exact:
         path = parts.path or "/"
     elif base or not path.endswith(TRACES_PATH):
-        # The general variable always gets the path, as specified. Our own key takes either form.
+        # The specification always appends the path to the general variable. Our key works either way.
         path += TRACES_PATH
     return urlunsplit(parts._replace(path=path)), source
 
 
 def _sample_ratio(read: _Reader) -> float:
     sampler = read.either("sampler", _choice(*_SAMPLERS), "OTEL_TRACES_SAMPLER")
-    ratio_form = _number(lambda n: 0 <= n <= 1, "a number from 0 to 1")
-    ratio = read.either("sampler_arg", ratio_form, "OTEL_TRACES_SAMPLER_ARG")
+    ratio_format = _number(lambda n: 0 <= n <= 1, "a number from 0 to 1")
+    override = read.variable("OTEL_TRACES_SAMPLER_ARG", ratio_format)
+    ratio = _first(override, read.key("sampler_arg", ratio_format))
     if sampler is None:
         if ratio is not None:
-            read.problems.append(
+            read.report(
                 "tracing.sampler_arg (or OTEL_TRACES_SAMPLER_ARG) is ignored: "
-                "it needs the sampler traceidratio."
+                "it needs the sampler traceidratio.",
+                ProblemSource.CONFIG if override is None else ProblemSource.VARIABLE,
             )
         return 1.0
     if sampler.endswith("traceidratio"):

@@ -1,5 +1,10 @@
-"""The demo's story on real Hermes: all five types, in spans and in files."""
+"""The demo's story on real Hermes: all five types, in spans and in files.
 
+With HERMES_PYTHON set, it runs on that Python's Hermes instead, with this checkout as a plugin folder.
+"""
+
+import os
+import shutil
 import sys
 from collections import Counter
 from types import SimpleNamespace
@@ -8,6 +13,7 @@ import pytest
 
 from hermes_tracing.demo import story
 from hermes_tracing.demo.model import PRICES, ScriptedModel
+from hermes_tracing.hermes import installation
 from tests.support.hermes import Hermes
 from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline
 
@@ -39,7 +45,12 @@ def run(request, tmp_path_factory):
             sessions={"write_json_snapshots": request.param},
             tracing={"endpoint": receiver.url},
         )
-        hermes.run(sys.executable, "-m", "hermes_tracing.demo.play")
+        if python := os.environ.get("HERMES_PYTHON"):
+            folder = installation.copy_plugin_folder(installation.PACKAGE, hermes.home)
+            executable = os.path.abspath(shutil.which(os.path.expanduser(python)) or python)
+            hermes.run(executable, *installation.module_command("hermes_tracing.demo.play", folder))
+        else:
+            hermes.run(sys.executable, "-m", "hermes_tracing.demo.play")
         hermes.deliver()
         yield SimpleNamespace(
             home=hermes.home,

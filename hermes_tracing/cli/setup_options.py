@@ -1,4 +1,4 @@
-"""The commands that set tracing up and get spans out."""
+"""The options of the commands that set up tracing and export spans."""
 
 from hermes_tracing.cli.options import Commands, command
 
@@ -13,7 +13,7 @@ def add_setup_commands(commands: Commands) -> None:
 
     command(commands, "disable", "Switch tracing off. What has been recorded stays.")
 
-    doctor = command(commands, "doctor", "Check what works and what does not, and say how to mend it.")
+    doctor = command(commands, "doctor", "Check the set-up, and suggest a fix for each problem.")
     doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
 
     export = command(commands, "export", "Send the spans that are waiting, or write them to a file.")

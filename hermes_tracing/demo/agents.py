@@ -8,7 +8,7 @@ from typing import Any
 
 from hermes_tracing.hermes.config import parse_config, read_config_text
 
-_PATIENCE_SECONDS = 120
+_TIMEOUT_SECONDS = 120
 
 
 def new_agent(**options: Any) -> Any:
@@ -32,7 +32,7 @@ def new_agent(**options: Any) -> Any:
 
 def wait_for_background_agents() -> None:
     """Reviews and background subagents run on daemon threads, which would die with this process."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while any(thread.name == "bg-review" for thread in threading.enumerate()) or _delegations():
         if time.monotonic() > deadline:
             raise TimeoutError("a background agent did not finish")

@@ -1,4 +1,4 @@
-"""The user's side of the story. It runs in a process of its own, whose home is the scratch one."""
+"""Play the user's part in the demo. This runs in a separate process, in the scratch home."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,7 @@ from hermes_tracing.demo.agents import new_agent, wait_for_background_agents
 
 
 def play() -> None:
-    _set_the_scene()
+    _create_files()
     agent = new_agent()
     history: list[Any] = []
     for prompt in story.PROMPTS:
@@ -19,7 +19,7 @@ def play() -> None:
     _run_cron_job()
 
 
-def _set_the_scene() -> None:
+def _create_files() -> None:
     from tools.skill_usage import mark_agent_created
 
     for name, text in story.PROJECT_FILES.items():

@@ -1,12 +1,13 @@
 """A Hermes home and an environment that keep Hermes off the network and away from the real home."""
 
+import io
 import os
 import site
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
+from ruamel.yaml import YAML
 
 from hermes_tracing.demo.model import CONTEXT_LENGTH, MODEL
 from hermes_tracing.hermes.config import MANAGED_FOLDER
@@ -26,7 +27,7 @@ def write_config(home: Path, model_url: str, overrides: Mapping[str, Mapping[str
             "context_length": CONTEXT_LENGTH,
         },
         "plugins": {"enabled": [PLUGIN_NAME]},
-        "agent": {"environment_probe": False},  # which spends seconds asking the machine's Pythons and pips
+        "agent": {"environment_probe": False},  # The probe takes seconds to list the machine's Pythons.
         "compression": {"in_place": False, "protect_last_n": 4},
         "security": {"tirith_enabled": False, "allow_lazy_installs": False},
         "approvals": {"destructive_slash_confirm": False},
@@ -35,11 +36,16 @@ def write_config(home: Path, model_url: str, overrides: Mapping[str, Mapping[str
     }
     for section, values in overrides.items():
         config[section] = config.get(section, {}) | dict(values)
-    write_atomically(home / "config.yaml", [yaml.safe_dump(config, sort_keys=False).encode()])
+    output = io.BytesIO()
+    yaml = YAML()
+    yaml.version = (1, 1)  # as Hermes reads it, so that text such as "off" is quoted
+    yaml.dump(config, output)
+    # Without the version directive, which Hermes's own files do not have.
+    write_atomically(home / "config.yaml", [output.getvalue().partition(b"---\n")[2]])
 
 
 def environment(home: Path) -> dict[str, str]:
-    """None of the user's keys or settings. Anything but loopback goes to a proxy that is not there."""
+    """Variables without the user's secrets or settings. A dead proxy blocks every host except loopback."""
     user_home = home / "user"
     make_private_folder(user_home)
     proxies = dict.fromkeys(("http_proxy", "https_proxy"), "http://127.0.0.1:9")
@@ -51,7 +57,7 @@ def environment(home: Path) -> dict[str, str]:
         "HOME": str(user_home),
         "USERPROFILE": str(user_home),
         "HERMES_HOME": str(home),
-        MANAGED_FOLDER: os.devnull,  # Unset, it would mean the machine's own.
+        MANAGED_FOLDER: os.devnull,  # If it were unset, Hermes would use the machine's /etc/hermes.
         "PYTHONUTF8": "1",
         # A Hermes installed with `pip install --user` is found through the real home.
         "PYTHONUSERBASE": site.getuserbase(),

@@ -1,13 +1,15 @@
-"""What several commands have to say."""
+"""Messages and suggested commands that several commands share."""
 
+import os
 import shlex
 import shutil
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from hermes_tracing.hermes import installation
 from hermes_tracing.hermes.config import HomeConfig
-from hermes_tracing.hermes.home import inside_hermes
+from hermes_tracing.hermes.home import inside_hermes, process_home, profile_name
 from hermes_tracing.settings import GRPC, HTTP, Settings
 from hermes_tracing.util.text import counted
 from hermes_tracing.util.urls import printable
@@ -17,7 +19,24 @@ EXAMPLE_ENDPOINT = "http://localhost:4318"
 
 
 def program() -> str:
-    """How to call us again. Hermes's environment is seldom on the PATH of the user's shell."""
+    """The command that runs this copy again, in a form that the user can paste into a shell."""
+    return _plugin_folder_program() if installation.runs_from_plugin_folder() else _pip_program()
+
+
+def _plugin_folder_program() -> str:
+    if inside_hermes() and shutil.which("hermes"):
+        home = process_home()
+        # Each profile has its own plugins, so name this one unless `hermes` is sure to choose it.
+        is_implied = profile_name(home) == "default" and not (home / "active_profile").exists()
+        return shlex.join(["hermes", *([] if is_implied else ["-p", profile_name(home)]), "tracing"])
+    # Hermes may run on a Python that finds its packages only through PYTHONPATH.
+    path = os.environ.get("PYTHONPATH")
+    prefix = ["env", f"PYTHONPATH={path}"] if path else []
+    return shlex.join([*prefix, sys.executable, str(installation.PACKAGE)])
+
+
+def _pip_program() -> str:
+    # Hermes's environment is seldom on the PATH of the user's shell, so this may need the full path.
     script = shutil.which("hermes-tracing", path=Path(sys.executable).parent)
     if script is None:
         return f"{shlex.quote(sys.executable)} -m hermes_tracing"
@@ -26,7 +45,7 @@ def program() -> str:
 
 
 def command_line(home: Path, arguments: str) -> str:
-    """Another of our commands. It names the home, which `hermes -p` or a passing variable may have chosen."""
+    """A command to suggest. It names the home, which the user's next command may not default to."""
     return f"`{program()} {arguments} --home {shlex.quote(str(home))}`"
 
 
@@ -60,7 +79,7 @@ def left_out_by_sampler(home: Path, count: int) -> str:
 
 
 def port_advice(settings: Settings) -> str | None:
-    """For a port that by custom serves something else."""
+    """A warning if the endpoint's port is normally used for something else."""
     port = urlsplit(settings.endpoint or "").port
     right = 4317 if settings.protocol == GRPC else 4318
     if port == 16686:

@@ -1,31 +1,37 @@
 """Is Hermes here, does it load the plugin, and who writes the trajectory files?"""
 
-import importlib.util
 import re
 import sys
 from collections.abc import Iterator
+from importlib import metadata
 from pathlib import Path
 
 from hermes_tracing.doctor.advice import command_line, program
 from hermes_tracing.doctor.finding import Finding, fault, ok, warning
-from hermes_tracing.doctor.probe import Attachment, ProbeError, probe
-from hermes_tracing.hermes.config import HomeConfig, is_listed
-from hermes_tracing.hermes.yaml_edit import value_at
-from hermes_tracing.settings import Settings
+from hermes_tracing.doctor.installation import check_installation, hermes_is_importable, install_advice
+from hermes_tracing.doctor.probe import LoadFailure, ProbeError, ProbeResult, probe
+from hermes_tracing.hermes.config import HomeConfig, environment_of, is_listed, value_at
+from hermes_tracing.hermes.home import PLUGIN_NAME
+from hermes_tracing.hermes.installation import has_plugin_folder, plugin_folder
+from hermes_tracing.settings import ENDPOINT_KEY, Settings
 from hermes_tracing.util.text import counted
 
-_OLDEST, _NEWEST = (0, 13), (0, 19)
-_TESTED = "Hermes {}.{} to {}.{}".format(*_OLDEST, *_NEWEST)
-_UPGRADE = f"Upgrade hermes-tracing, or use a release that it is tested with: {_TESTED}."
+_OLDEST, _NEWEST = (0, 13), (0, 22)
+_SUPPORTED = "Hermes {}.{} to {}.{}".format(*_OLDEST, *_NEWEST)
+_UPGRADE = f"Upgrade hermes-tracing, or use a release that it supports: {_SUPPORTED}."
+_ENDPOINT_VARIABLES = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 
 
 def check_hermes(home: Path, config: HomeConfig) -> Iterator[Finding]:
-    attachment = None
-    if importlib.util.find_spec("run_agent") is None:
-        yield fault("hermes", f"Hermes is not in this Python ({sys.executable}).", _install_advice(home))
+    result = None
+    if not hermes_is_importable():
+        fix = "Run `hermes tracing doctor` instead."
+        if not has_plugin_folder(home):
+            fix = f"{install_advice(home)} Then run `hermes tracing doctor`."
+        yield fault("hermes", f"Hermes is not in this Python ({sys.executable}).", fix)
     else:
         try:
-            attachment = probe(home)
+            result = probe(home)
         except ProbeError as error:
             yield fault(
                 "hermes",
@@ -33,31 +39,29 @@ def check_hermes(home: Path, config: HomeConfig) -> Iterator[Finding]:
                 "Repair Hermes's installation; `hermes doctor` may say more.",
             )
         else:
-            yield _version(attachment.version)
+            yield _version(result.version)
     yield _enabled(home, config)
-    if attachment:
-        yield from _attached(attachment)
-        snapshots = bool(value_at(config.values, ("sessions", "write_json_snapshots")))
-        yield _writer(home, config.settings, attachment, snapshots)
-
-
-def _install_advice(home: Path) -> str:
-    root = home.parent.parent if home.parent.name == "profiles" else home
-    inner = "venv/Scripts/python.exe" if sys.platform == "win32" else "venv/bin/python"
-    candidates = (root / "hermes-agent" / inner, Path("/usr/local/lib/hermes-agent", inner))
-    python = next((path for path in candidates if path.exists()), "HERMES_PYTHON")
-    return (
-        f"Install hermes-tracing beside Hermes, and run that copy: `uv pip install --python {python} .` "
-        "in a clone of hermes-tracing."
-    )
+    yield from check_installation(home, config)
+    if result is None:
+        return
+    if result.source:
+        yield _running_copy(home, result)
+    if result.failure:
+        yield _load_failure(home, result.failure, result.failure_detail)
+    else:
+        yield from _attached(result)
+    snapshots = bool(value_at(config.values, "sessions", "write_json_snapshots"))
+    yield _writer(home, config.settings, result, snapshots)
+    if result.relay_is_configured:
+        yield from _relay(home)
 
 
 def _version(version: str) -> Finding:
     message = f"Hermes {version} is in this Python ({sys.executable})."
     if _OLDEST <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= _NEWEST:
         return ok("hermes", message, version)
-    mend = f"hermes-tracing is tested with {_TESTED}. `{program()} demo` tries this release."
-    return warning("hermes", message, mend, version)
+    fix = f"hermes-tracing supports {_SUPPORTED}. To try it on this release, run `{program()} demo`."
+    return warning("hermes", message, fix, version)
 
 
 def _enabled(home: Path, config: HomeConfig) -> Finding:
@@ -65,49 +69,82 @@ def _enabled(home: Path, config: HomeConfig) -> Finding:
     path = managed or home / "config.yaml"
     if config.enabled:
         return ok("enabled", f"The plugin is enabled in {path}.")
-    mend = "Ask that file's administrator." if managed else f"Run {command_line(home, 'enable')}."
+    fix = "Ask that file's administrator." if managed else f"Run {command_line(home, 'enable')}."
     if not (managed or config.is_readable):
-        return fault("enabled", f"The plugin is off, because {path} is unusable.", "Mend that file first.")
+        return fault("enabled", f"The plugin is off, because {path} is unusable.", "Fix that file first.")
     if is_listed(config.values, "disabled"):
-        return fault("enabled", f"The plugin is listed under plugins.disabled in {path}.", mend)
-    return fault("enabled", f"The plugin is not enabled in {path}.", mend)
+        return fault("enabled", f"The plugin is listed under plugins.disabled in {path}.", fix)
+    return fault("enabled", f"The plugin is not enabled in {path}.", fix)
 
 
-def _attached(attachment: Attachment) -> Iterator[Finding]:
-    if error := attachment.load_error:
-        mend = "Unset it." if "SAFE_MODE" in error else "Install the newest hermes-tracing into this Python."
-        yield fault("loading", f"Hermes does not load the plugin: {error}.", mend)
-        return
-    if hooks := [name for name, attached in attachment.hooks.items() if attached]:
+def _running_copy(home: Path, result: ProbeResult) -> Finding:
+    folder = plugin_folder(home)
+    if result.source == "entrypoint":
+        message = f"Hermes runs the pip package in {result.package}."
+        if not has_plugin_folder(home):
+            return ok("copy", message, "pip")
+        fix = f"To use the folder instead, uninstall {PLUGIN_NAME} from this Python."
+        return warning("copy", f"{message} It ignores the plugin folder {folder}.", fix, "pip")
+    message = f"Hermes runs the plugin folder {folder if has_plugin_folder(home) else result.package}."
+    if metadata.entry_points(group="hermes_agent.plugins", name=PLUGIN_NAME):
+        message += " It ignores the pip package, which is installed too."
+    return ok("copy", message, "folder")
+
+
+def _load_failure(home: Path, failure: LoadFailure, detail: str) -> Finding:
+    reason, fix = {
+        LoadFailure.SAFE_MODE: ("HERMES_SAFE_MODE is set", "Unset it."),
+        LoadFailure.NOT_INSTALLED: ("it is not among the installed plugins", install_advice(home)),
+        LoadFailure.OUTDATED: ("it loads an older copy instead", "Upgrade or remove that copy."),
+        LoadFailure.ERROR: (detail.rstrip("."), "Install the newest hermes-tracing, and restart Hermes."),
+    }[failure]
+    return fault("loading", f"Hermes does not load the plugin: {reason}.", fix)
+
+
+def _attached(result: ProbeResult) -> Iterator[Finding]:
+    if hooks := [name for name, attached in result.hooks.items() if attached]:
         yield ok("hooks", f"Registered: {', '.join(hooks)}.", hooks)
-    for name in attachment.hooks:
+    for name in result.hooks:
         if name not in hooks:
-            yield fault(
-                "hooks", f"The hook {name} is not registered, so tools are timed less well.", _UPGRADE, name
-            )
-    if methods := [method.name for method in attachment.methods if method.attached]:
+            message = f"The hook {name} is not registered, so the times of tool calls are less exact."
+            yield fault("hooks", message, _UPGRADE, name)
+    if methods := [method.name for method in result.methods if method.attached]:
         yield ok("methods", f"Wrapped {counted(len(methods), 'method')}: {', '.join(methods)}.", methods)
-    elif not attachment.methods:
+    elif not result.methods:
         yield fault("methods", "The plugin loaded but wrapped nothing, so nothing is traced.", _UPGRADE)
-    for method in attachment.methods:
+    for method in result.methods:
         if not (method.attached or method.optional):
             message = f"This Hermes has no {method.name}. Lost without it: {method.gives}."
             yield fault("methods", message, _UPGRADE, method.name)
 
 
-def _writer(home: Path, settings: Settings, attachment: Attachment, snapshots: bool) -> Finding:
+def _writer(home: Path, settings: Settings, result: ProbeResult, snapshots: bool) -> Finding:
     sessions = home / "sessions"
-    hermes_writes = attachment.can_write_files and (snapshots or not attachment.files_are_opt_in)
+    hermes_writes = result.can_write_files and (snapshots or not result.files_are_opt_in)
     if hermes_writes:
         ours = {
-            "all": "hermes-tracing adds the lineage, and writes those that Hermes leaves out.",
+            "all": "hermes-tracing adds the lineage, and writes the files that Hermes leaves out.",
             "existing": "hermes-tracing adds the lineage.",
             "off": "They get no lineage, because tracing.trajectories is off.",
         }[settings.trajectories]
         return ok("files", f"Hermes writes the trajectory files in {sessions}. {ours}", "hermes")
     if settings.trajectories == "all":
         return ok("files", f"hermes-tracing writes the trajectory files in {sessions}.", "hermes-tracing")
-    message = f"Nobody writes trajectory files, as tracing.trajectories is {settings.trajectories}."
+    message = f"No trajectory files are written, because tracing.trajectories is {settings.trajectories}."
     if settings.trajectories == "off":
         return ok("files", message, "nobody")
     return warning("files", message, "If you want them, set tracing.trajectories to all.", "nobody")
+
+
+def _relay(home: Path) -> Iterator[Finding]:
+    """Relay is Hermes's own telemetry. Once configured, it reads the standard variables too."""
+    environ = environment_of(home)
+    for name in _ENDPOINT_VARIABLES:
+        if environ.get(name, "").strip():
+            yield warning(
+                "relay",
+                f"Hermes's Relay is configured and {name} is set, so Relay may send prompts, tool arguments "
+                "and results there, whatever tracing.capture_content says.",
+                f"To send only this plugin's spans, unset {name} and set {ENDPOINT_KEY} instead.",
+                name,
+            )

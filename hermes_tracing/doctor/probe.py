@@ -1,7 +1,7 @@
 """Have real Hermes load the plugin, and see what attached.
 
-Importing Hermes writes into its home and runs its other plugins, so it happens in a process of its own,
-which has an empty home and no network.
+Importing Hermes writes into its home and runs its other plugins. So it happens in a separate process,
+which has no network, and a scratch home that holds only this plugin.
 """
 
 import json
@@ -9,20 +9,30 @@ import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from hermes_tracing.hermes import installation
 from hermes_tracing.hermes.config import MANAGED_FOLDER, environment_of
 from hermes_tracing.hermes.home import PLUGIN_NAME
-from hermes_tracing.util.guard import guard
 
-_PATIENCE_SECONDS = 120
-_REPORT = "report.json"
+_TIMEOUT_SECONDS = 120
+_SCRIPT = Path(__file__).with_name("probe_process.py")
 
 
 class ProbeError(Exception):
     """Hermes could not be imported. The message says why."""
+
+
+class LoadFailure(StrEnum):
+    SAFE_MODE = "safe_mode"
+    NOT_INSTALLED = "not_installed"
+    OUTDATED = "outdated"
+    """Hermes loads another copy, which is too old for this one to inspect."""
+    ERROR = "error"
 
 
 class Method(NamedTuple):
@@ -33,80 +43,48 @@ class Method(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Attachment:
+class ProbeResult:
     version: str
-    load_error: str | None
-    hooks: dict[str, bool]
-    methods: list[Method]
     can_write_files: bool
     files_are_opt_in: bool
-    """By ``sessions.write_json_snapshots``."""
+    """Whether Hermes writes trajectory files only with ``sessions.write_json_snapshots``."""
+    relay_is_configured: bool
+    failure: LoadFailure | None = None
+    failure_detail: str = ""
+    source: str | None = None
+    """Hermes's word for where it found the plugin: ``entrypoint`` for a pip package."""
+    package: str | None = None
+    hooks: Mapping[str, bool] = field(default_factory=dict)
+    methods: Sequence[Method] = ()
 
 
-def probe(home: Path) -> Attachment:
-    # Of the home's .env, only what steers Hermes itself, such as HERMES_SAFE_MODE.
+def probe(home: Path) -> ProbeResult:
+    # From the home's .env, pass on only the variables that control Hermes, such as HERMES_SAFE_MODE.
     switches = {name: value for name, value in environment_of(home).items() if name.startswith("HERMES_")}
     with tempfile.TemporaryDirectory(prefix="hermes-tracing-", ignore_cleanup_errors=True) as scratch:
         Path(scratch, "config.yaml").write_text(f"plugins:\n  enabled: [{PLUGIN_NAME}]\n")
-        # A managed list of plugins would replace ours, and have the others run.
+        if installation.has_plugin_folder(home):
+            installation.copy_plugin_folder(installation.plugin_folder(home), Path(scratch))
+        output = Path(scratch, "report.json")
+        # An administrator's list of plugins would replace ours, and make the other plugins run.
         isolation = {"HERMES_HOME": scratch, MANAGED_FOLDER: os.devnull}
         try:
             done = subprocess.run(
-                [sys.executable, "-P", "-m", __name__],
-                env={**os.environ, **switches, **isolation},
+                [sys.executable, "-P", _SCRIPT, PLUGIN_NAME, output],
+                env={**os.environ, **switches, **isolation, "PYTHONPATH": installation.import_path()},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=_PATIENCE_SECONDS,
+                timeout=_TIMEOUT_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            raise ProbeError(f"it took more than {_PATIENCE_SECONDS} s") from None
-        if not Path(scratch, _REPORT).exists():
-            last_words = done.stderr.strip().splitlines()[-1:] or [f"exit code {done.returncode}"]
-            raise ProbeError(last_words[0][:300])
-        report = json.loads(Path(scratch, _REPORT).read_bytes())
-    return Attachment(**report | {"methods": [Method(*each) for each in report["methods"]]})
-
-
-def _observe(scratch: Path) -> dict[str, Any]:
-    guard.fault_log = faults = scratch / "faults.log"
-    import hermes_cli
-    import run_agent
-    from hermes_cli import config, plugins
-
-    from hermes_tracing.capture import hooks, registry
-
-    plugins.discover_plugins()
-    found = [each for each in plugins.get_plugin_manager().list_plugins() if each["name"] == PLUGIN_NAME]
-    load_error = None
-    if not found:
-        safe = os.environ.get("HERMES_SAFE_MODE")
-        load_error = "HERMES_SAFE_MODE is set" if safe else "it is not among the installed plugins"
-    elif not found[0]["enabled"]:
-        load_error = found[0].get("error") or "it gave no reason"
-    elif faults.exists():
-        load_error = faults.read_text(errors="replace").splitlines()[0].split(" ", 2)[2].rstrip(":")
-    return {
-        "version": str(getattr(hermes_cli, "__version__", "of unknown version")),
-        "load_error": load_error,
-        "hooks": {name: name in plugins.VALID_HOOKS and hooks.is_registered(name) for name in hooks.HOOKS},
-        "methods": [
-            Method(name, attached, seam.gives, seam.optional)
-            for name, (seam, attached) in registry.outcomes.items()
-        ],
-        "can_write_files": hasattr(getattr(run_agent, "AIAgent", None), "_save_session_log"),
-        "files_are_opt_in": "write_json_snapshots" in config.DEFAULT_CONFIG.get("sessions", {}),
-    }
-
-
-def _refuse_network(event: str, arguments: object) -> None:
-    if event in ("socket.connect", "socket.getaddrinfo"):
-        raise OSError("no network during the check")
-
-
-if __name__ == "__main__":
-    _path = Path(os.environ["HERMES_HOME"], _REPORT)
-    sys.addaudithook(_refuse_network)
-    _path.write_text(json.dumps(_observe(_path.parent)))
-    os._exit(0)  # without waiting for any thread that Hermes started
+            raise ProbeError(f"it took more than {_TIMEOUT_SECONDS} s") from None
+        if not output.exists():
+            last_output = done.stderr.decode(errors="replace").strip()[-300:]
+            raise ProbeError(f"it exited with code {done.returncode}. {last_output}".strip())
+        report = json.loads(output.read_bytes())
+    if "import_error" in report:
+        raise ProbeError(report["import_error"][:300])
+    report["methods"] = [Method(**each) for each in report.get("methods", ())]
+    if "failure" in report:
+        report["failure"] = LoadFailure(report["failure"])
+    return ProbeResult(**report)

@@ -1,27 +1,23 @@
 """Read our settings from a home's config.yaml and .env, without importing Hermes.
 
-An administrator may keep both files in a managed folder too. There they win, key by key.
+An administrator may also keep both files in a managed folder. Those override the home's, key by key.
 """
 
+import functools
 import importlib.util
 import os
-import re
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hermes_tracing.hermes.home import PLUGIN_NAME, default_home, inside_hermes
-from hermes_tracing.settings import REFERENCE, Settings, read_settings
+from hermes_tracing.hermes.home import PLUGIN_NAME, process_home
+from hermes_tracing.settings import REFERENCE, Problem, ProblemSource, Settings, read_settings
 
 MANAGED_FOLDER = "HERMES_MANAGED_DIR"
 
 _DEFAULT_MANAGED_FOLDER = "/etc/hermes"
-_PASTING_MISTAKES = {
-    r"^ *\t": "it is indented with a tab, where YAML needs spaces",
-    "^ *\xa0|:\xa0": "it has a no-break space, where YAML needs a plain one",
-    "^```": "it is a Markdown code fence",
-}
 
 
 class ConfigError(Exception):
@@ -32,7 +28,7 @@ class HomeConfig(NamedTuple):
     settings: Settings
     enabled: bool
     values: dict[Any, Any]
-    """The home's config.yaml with the managed one laid over it."""
+    """The home's config.yaml, merged with the managed one."""
     is_readable: bool
     """Whether the home's own file could be used."""
     managed: dict[Any, Any]
@@ -44,30 +40,27 @@ class HomeConfig(NamedTuple):
         return self.managed_file if isinstance(keys, dict) and key in keys else None
 
     def switched_by(self) -> Path | None:
-        """The managed file, if it is why the plugin is on or off."""
-        denial = self.pinned_by("plugins", "disabled") if is_listed(self.managed, "disabled") else None
-        allows_in_vain = is_listed(self.managed, "enabled") and not self.enabled
-        return denial or (None if allows_in_vain else self.pinned_by("plugins", "enabled"))
+        """The managed file, if it decides whether the plugin is enabled."""
+        disabling = self.pinned_by("plugins", "disabled") if is_listed(self.managed, "disabled") else None
+        disabled_by_home = is_listed(self.managed, "enabled") and not self.enabled
+        return disabling or (None if disabled_by_home else self.pinned_by("plugins", "enabled"))
 
 
-def read_home_config(home: Path, process_home: Path | None = None) -> HomeConfig:
-    """Never raises: what cannot be read is named in the settings' problems.
-
-    ``process_home`` is the home whose ``.env`` Hermes has loaded into this process's environment.
-    """
-    environ = environment_of(home, process_home)
+def read_home_config(home: Path) -> HomeConfig:
+    """A file or value that cannot be used does not raise an error. It is listed in ``Settings.problems``."""
+    environ = environment_of(home)
     problems = []
 
     def read(folder: Path) -> dict[Any, Any] | None:
         try:
             return parse_config(read_config_text(folder))
         except ConfigError as error:
-            problems.append(f"{folder / 'config.yaml'} is ignored: {error}.")
+            problems.append(Problem(f"{folder / 'config.yaml'} is ignored: {error}.", ProblemSource.CONFIG))
             return None
 
     own, folder = read(home), _managed_folder(environ)
     managed = (read(folder) if folder else None) or {}
-    values = _overlaid(own or {}, managed)
+    values = _merged(own or {}, managed)
     settings = read_settings(_expand(values.get("tracing"), environ), environ, home)
     settings = replace(settings, problems=(*problems, *settings.problems))
     managed_file = folder / "config.yaml" if folder else None
@@ -78,23 +71,23 @@ def _managed_folder(environ: Mapping[str, str]) -> Path | None:
     folder = environ.get(MANAGED_FOLDER, "").strip() or _DEFAULT_MANAGED_FOLDER
     if not os.path.isdir(folder):
         return None
-    # Older releases know of no such folder.
+    # Hermes ignores the folder before 0.17, so we must too.
     hermes = importlib.util.find_spec("hermes_cli")
     is_older = hermes and hermes.origin and not Path(hermes.origin).with_name("managed_scope.py").exists()
     return None if is_older else Path(folder)
 
 
-def _overlaid(own: Any, managed: Any, depth: int = 0) -> Any:
-    """A list replaces a list, and an empty section changes nothing. No setting lies deeper than a header."""
+def _merged(own: Any, managed: Any, depth: int = 0) -> Any:
+    """Merge sections down to the entries of ``tracing.headers``. A managed list replaces the home's."""
     if not (isinstance(own, dict) and isinstance(managed, dict | None)) or depth > 2:
         return managed
-    return own | {key: _overlaid(own.get(key), value, depth + 1) for key, value in (managed or {}).items()}
+    return own | {key: _merged(own.get(key), value, depth + 1) for key, value in (managed or {}).items()}
 
 
 def read_config_text(home: Path) -> str:
-    """The file as it is, line ends and byte order mark included. Empty if there is none."""
+    """The text of the home's config.yaml, or an empty string if there is none."""
     try:
-        return (home / "config.yaml").read_bytes().decode("utf-8")
+        return (home / "config.yaml").read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         return ""
     except OSError as error:
@@ -104,28 +97,42 @@ def read_config_text(home: Path) -> str:
 
 
 def parse_config(text: str) -> dict[Any, Any]:
-    import yaml
+    from ruamel.yaml import YAML
 
+    yaml = YAML(typ="safe")
+    yaml.version = (1, 1)  # as Hermes reads it: `off` and `yes` are booleans
+    yaml.Constructor = _constructor()
     try:
-        config = yaml.load(text, Loader=getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-    except Exception as error:  # a tagged value such as `!!bool maybe` raises whatever its reader does
-        # The parser's full message quotes the line, which may hold a key.
+        config = yaml.load(text)
+    except Exception as error:  # A bad value such as `!!bool maybe` raises a built-in error, not a YAML one.
+        # Leave out the parser's full message: it quotes the line, which may hold a secret.
         mark = getattr(error, "problem_mark", None)
-        where = f" ({_locate(text, mark.line, getattr(error, 'problem', ''))})" if mark else ""
+        where = f" (line {mark.line + 1}: {getattr(error, 'problem', '')})" if mark else ""
         raise ConfigError(f"it is not valid YAML{where}") from error
     if not isinstance(config, dict | None):
         raise ConfigError("it must consist of `name: value` lines at the top level")
     return config or {}
 
 
-def _locate(text: str, line: int, problem: str) -> str:
-    """The parser does not name what cannot be seen, and may notice it only a line later."""
-    lines = text.removeprefix("\ufeff").splitlines()
-    for index in range(min(line, len(lines) - 1), max(line - 2, -1), -1):
-        for pattern, cause in _PASTING_MISTAKES.items():
-            if re.search(pattern, lines[index]):
-                return f"line {index + 1}: {cause}"
-    return f"line {line + 1}: {problem}"
+@functools.cache
+def _constructor() -> Any:
+    """Read as Hermes does with PyYAML: the last of two equal keys wins, and ``y`` and ``n`` are text."""
+    from ruamel.yaml.constructor import SafeConstructor
+
+    class Constructor(SafeConstructor):
+        def check_mapping_key(self, *arguments: Any) -> bool:
+            return True
+
+        def construct_boolean(self, node: Any) -> Any:
+            return node.value if len(node.value) == 1 else self.construct_yaml_bool(node)
+
+    Constructor.add_constructor("tag:yaml.org,2002:bool", Constructor.construct_boolean)
+    return Constructor
+
+
+def value_at(config: Mapping[Any, Any], section: str, key: str) -> Any:
+    values = config.get(section)
+    return values.get(key) if isinstance(values, dict) else None
 
 
 def is_enabled(config: Mapping[Any, Any]) -> bool:
@@ -133,19 +140,16 @@ def is_enabled(config: Mapping[Any, Any]) -> bool:
 
 
 def is_listed(config: Mapping[Any, Any], key: str) -> bool:
-    plugins = config.get("plugins")
-    entries = plugins.get(key) if isinstance(plugins, dict) else None
+    entries = value_at(config, "plugins", key)
     return isinstance(entries, list) and PLUGIN_NAME in entries
 
 
-def environment_of(home: Path, process_home: Path | None = None) -> dict[str, str]:
-    """The variables as Hermes has them for this home: the managed ``.env``, then its own, then the shell."""
+def environment_of(home: Path) -> dict[str, str]:
+    """The variables that Hermes sees here: the managed ``.env`` wins, then the home's, then the shell."""
     environ = dict(os.environ)
-    if process_home is None and inside_hermes():
-        process_home = default_home().absolute()
-    if process_home is not None and process_home != home:
-        # One gateway can serve several profiles, and the first one's .env is not the others'.
-        for name in _dotenv(process_home):
+    if "hermes_cli.env_loader" in sys.modules and process_home() != home:
+        # Hermes has loaded another profile's .env into this process. Its values must not apply here.
+        for name in _dotenv(process_home()):
             environ.pop(name, None)
     environ |= _dotenv(home)
     managed = _managed_folder(environ)
@@ -154,18 +158,16 @@ def environment_of(home: Path, process_home: Path | None = None) -> dict[str, st
 
 def _dotenv(home: Path) -> dict[str, str]:
     try:
-        text = (home / ".env").read_text(encoding="utf-8-sig", errors="replace")
+        with (home / ".env").open(encoding="utf-8-sig", errors="replace") as file:
+            from dotenv import dotenv_values
+
+            return {name: value for name, value in dotenv_values(stream=file).items() if value is not None}
     except OSError:
         return {}
-    from io import StringIO
-
-    from dotenv import dotenv_values
-
-    return {name: value for name, value in dotenv_values(stream=StringIO(text)).items() if value is not None}
 
 
 def _expand(value: object, environ: Mapping[str, str], depth: int = 0) -> object:
-    """``${NAME}`` works here as it does in the rest of Hermes's config, so that keys can stay in .env."""
+    """Replace ``${NAME}`` as Hermes does in the rest of its config, so that secrets can stay in .env."""
     if isinstance(value, str):
         return REFERENCE.sub(lambda match: environ.get(match[1], match[0]), value)
     if isinstance(value, dict) and depth < 2:

@@ -12,16 +12,20 @@ _STEM_CHARACTERS = 96
 _STEM_BYTES = 200  # file systems allow 255 for the whole name
 
 
-def default_home() -> Path:
-    """The home that a bare ``hermes`` would use: HERMES_HOME or the default, then the active profile."""
+def process_home() -> Path:
+    """HERMES_HOME or the platform's default. Hermes loads this home's ``.env`` into its process."""
     if chosen := os.environ.get("HERMES_HOME", "").strip():
-        home = Path(chosen)
-    elif sys.platform == "win32":
-        home = Path(os.environ.get("LOCALAPPDATA") or Path.home() / "AppData" / "Local") / "hermes"
-    else:
-        home = Path.home() / ".hermes"
+        return Path(chosen).absolute()
+    if sys.platform == "win32":
+        return Path(os.environ.get("LOCALAPPDATA") or Path.home() / "AppData" / "Local") / "hermes"
+    return Path.home() / ".hermes"
+
+
+def default_home() -> Path:
+    """The home that ``hermes`` would use without options, which may be the active profile's."""
+    home = process_home()
     if inside_hermes():
-        return home  # Hermes has chosen, perhaps by `-p default` against the active profile.
+        return home  # Hermes has already applied the active profile, or the -p option that overrides it.
     try:
         profile = (home / "active_profile").read_text(encoding="utf-8").strip()
     except (OSError, ValueError):
@@ -37,8 +41,13 @@ def profile_name(home: Path) -> str:
     return home.name if home.parent.name == "profiles" else "default"
 
 
+def root_of(home: Path) -> Path:
+    """The default profile's home, which holds the other profiles and Hermes's installation."""
+    return home.parent.parent if home.parent.name == "profiles" else home
+
+
 def path_of(home: Path, session_id: str) -> Path:
-    """The name that Hermes gives from 0.18, which keeps any id inside the folder."""
+    """A session's trajectory file, named as Hermes 0.18 and later do. No id can lead out of the folder."""
     session_id = session_id.strip()
     stem = re.sub(r"[^\w-]", "_", session_id).strip("._")[:_STEM_CHARACTERS]
     stem = stem.encode()[:_STEM_BYTES].decode(errors="ignore")

@@ -17,12 +17,16 @@ if TYPE_CHECKING:
 _CHILD_POLL_SECONDS = 0.1
 
 
+class SettingsUnavailableError(RuntimeError):
+    """Reading the settings crashed. Falling back to the defaults could record what the user has ruled out."""
+
+
 class Recorders:
     def __init__(self) -> None:
         self.instrumented = False
         """A program called ``instrument()``, which needs no entry in ``plugins.enabled``."""
         self._enabled: set[Path] = set()
-        self._declined: set[Path] = set()
+        self._disabled: set[Path] = set()
         self._awaiting_children: set[Path] = set()
         self._by_home: dict[Path, Recorder] = {}
         self._renew_lock()
@@ -33,24 +37,29 @@ class Recorders:
         self._lock = threading.Lock()
 
     def enable(self, home: Path) -> None:
-        """Hermes loaded us for this home, so whatever its reasons were, they count."""
+        """Trace this home without checking its config, because Hermes has loaded the plugin for it."""
         self._enabled.add(home.absolute())
 
     def for_home(self, home: Path) -> Recorder | None:
-        """``None`` for a profile that has not enabled the plugin."""
+        """``None`` if this home has not enabled the plugin, or if reading its settings crashed."""
         home = home.absolute()
-        if home not in self._enabled and not self.instrumented:
-            if home in self._declined or not _read_config(home).enabled:
-                self._declined.add(home)
-                return None
-            self._enabled.add(home)
-        return self.require(home)
+        try:
+            return self.require(home) if self._is_enabled(home) else None
+        except SettingsUnavailableError:
+            return None
+
+    def _is_enabled(self, home: Path) -> bool:
+        if self.instrumented or home in self._enabled:
+            return True
+        if home not in self._disabled:
+            (self._enabled if _read_config(home).enabled else self._disabled).add(home)
+        return home in self._enabled
 
     def deliver_for_children(self, home: Path) -> None:
-        """A pool terminates its workers, so their last spans are left to a parent that may run no agent.
+        """Send the spans of a process pool's children, which the pool kills before they can do it.
 
-        Our worker starts only once a child is recording: by then the pool has done its forking, which
-        would not be safe while the worker imports its exporter.
+        Our worker starts only once a child is recording. By then the pool has finished forking, which is
+        not safe while the worker imports its exporter.
         """
         home = home.absolute()
         if home in self._awaiting_children or home in self._by_home:
@@ -76,10 +85,15 @@ class Recorders:
 
 
 def _read_config(home: Path) -> "HomeConfig":
-    # Kept out of Hermes's start-up.
-    from hermes_tracing.hermes.config import read_home_config
+    try:
+        # Imported late, to keep Hermes's start-up fast.
+        from hermes_tracing.hermes.config import read_home_config
 
-    return read_home_config(home, Path(os.environ.get("HERMES_HOME") or Path.home() / ".hermes").absolute())
+        return read_home_config(home)
+    except Exception as error:
+        guard.fault_log = guard.fault_log or Folder(home).faults
+        guard.report_start_failure(error)
+        raise SettingsUnavailableError(f"cannot read the settings in {home}") from error
 
 
 def _open(home: Path) -> Recorder:

@@ -1,4 +1,4 @@
-"""Keep our failures away from the host, and say each thing once."""
+"""Keep our errors from reaching the host program, and log each warning only once."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ from hermes_tracing.util.recent import Recent
 log = logging.getLogger("hermes_tracing")
 
 _MAX_FAULT_LOG_BYTES = 1_000_000
-# A collector that fails every other request would otherwise be news each time.
+# How long a solved problem stays quiet, so that a flaky collector does not fill the log.
 QUIET_SECONDS = 3600
 
 
@@ -37,19 +37,32 @@ def warn_once(topic: str, message: str) -> None:
 
 
 def recovered(topic: str) -> None:
-    """The trouble is over, so it deserves a new warning if it returns much later."""
+    """Mark a problem as solved, so that it is logged again if it returns after ``QUIET_SECONDS``."""
     if last := _said.get(topic):
         last.is_over = True
 
 
-class Guard:
-    """``with guard:`` surrounds our code, and never the host's. Ctrl-C and exits pass through.
+def describe_start_failure(error: Exception) -> str:
+    """The cause and the fix. Only an import error's text is quoted: others may hold a prompt or a secret."""
+    if isinstance(error, ImportError):
+        return (
+            f"a Python package is missing or broken ({error}). "
+            "Update Hermes, reinstall hermes-tracing, and restart Hermes."
+        )
+    return f"it failed to start with {type(error).__name__}. Run `hermes tracing doctor` for details."
 
-    What runs for every model and tool call has ``except Exception`` and ``report`` instead, which is free.
+
+class Guard:
+    """``with guard:`` logs and swallows errors in our code. Ctrl-C and exits pass through.
+
+    Never put the host's own code inside it. Hot paths use try/except and ``report`` instead, to avoid the
+    overhead of a context manager.
     """
 
-    # Some hosts switch logging off, so faults also go to a file that `doctor` reads.
     fault_log: Path | None = None
+    """Faults also go to this file, which ``doctor`` reads, because some hosts switch logging off."""
+    last_fault: str | None = None
+    """A one-line summary of the most recent fault in this process."""
 
     def __enter__(self) -> None:
         pass
@@ -64,19 +77,34 @@ class Guard:
 
     def report(self, error: Exception) -> None:
         with suppress(Exception):
-            self._log(error)
+            # The exception's message is left out, because it may quote a prompt or a secret.
+            self._record(f"internal error, {type(error).__name__}", error)
 
-    def _log(self, error: Exception) -> None:
-        # The exception's message is left out, because it may quote a prompt or a key.
-        trace = "".join(traceback.format_tb(error.__traceback__))
-        report = f"internal error, {type(error).__name__}:\n{trace}"
-        if _said.get(report):
-            return
-        warn_once(report, report)
+    def report_start_failure(self, error: Exception) -> None:
+        """Report an error that keeps the plugin from tracing at all."""
+        with suppress(Exception):
+            summary = f"nothing is traced, because {describe_start_failure(error)}"
+            if not _said.get(summary):
+                self.last_fault = summary
+                warn_once(summary, summary)
+                self._append(f"{summary}\n{_traceback(error)}")
+
+    def _record(self, summary: str, error: Exception) -> None:
+        self.last_fault = summary
+        report = f"{summary}:\n{_traceback(error)}"
+        if not _said.get(report):
+            warn_once(report, report)
+            self._append(report)
+
+    def _append(self, report: str) -> None:
         if self.fault_log:
             with os.fdopen(open_private(self.fault_log, os.O_WRONLY | os.O_APPEND), "ab") as file:
                 if file.tell() < _MAX_FAULT_LOG_BYTES:
                     file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {report}".encode(errors="replace"))
+
+
+def _traceback(error: Exception) -> str:
+    return "".join(traceback.format_tb(error.__traceback__))
 
 
 guard = Guard()

@@ -1,10 +1,11 @@
-"""The doctor finds each fault, says how to mend it, and passes once it is mended."""
+"""The doctor finds each fault, suggests a fix, and passes once it is fixed."""
 
 import os
 import re
 import sqlite3
 import sys
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import grpc
@@ -49,7 +50,7 @@ def test_not_enabled(home, config, message):
     home.config.write_text(config)
     assert message in home.doctor(1)["enabled"].message
     said = home.run("doctor", code=1).out
-    assert re.search(f"mend:     Run `.*hermes-tracing'? enable --home '{re.escape(str(home.path))}'`", said)
+    assert re.search(f"fix: +Run `.*hermes-tracing'? enable --home '{re.escape(str(home.path))}'`", said)
     assert said.endswith("Found 1 fault.\n")
     home.run("enable")
     assert home.doctor(0) == {}
@@ -69,12 +70,24 @@ def test_settings(home, monkeypatch):
 
 def test_hermes_is_in_another_python(home, monkeypatch):
     monkeypatch.setitem(sys.modules, "run_agent", None)
-    inner = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
-    python = home.path / "hermes-agent" / "venv" / inner
-    python.parent.mkdir(parents=True)
-    python.touch()
     assert "not in this Python" in home.run("enable").err
-    assert f"uv pip install --python {python}" in home.doctor(1)["hermes"].mend
+    assert "hermes plugins install" in home.doctor(1)["hermes"].mend
+
+
+def test_isolated_plugins_are_a_fault(home):
+    home.config.write_text("plugins: {enabled: [hermes-tracing], isolation: host}")
+    assert "in_process" in home.doctor(1)["isolation"].mend
+    home.config.write_text("plugins: {enabled: [hermes-tracing], isolation: in_process}")
+    assert home.doctor(0) == {}
+
+
+def test_a_configured_relay_matters_only_with_the_standard_variable(home, receiver, attachment, monkeypatch):
+    with_relay = replace(attachment, relay_is_configured=True)
+    monkeypatch.setattr("hermes_tracing.doctor.hermes.probe", lambda home: with_relay)
+    home.configure(endpoint=receiver.url)
+    assert home.doctor(0) == {}
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
+    assert "set tracing.endpoint instead" in home.doctor(0)["relay"].mend
 
 
 def test_who_writes_the_files(home):
@@ -122,7 +135,7 @@ def test_a_guess_that_drops_tls_carries_no_credentials(home, receiver):
 
 
 @pytest.mark.parametrize(
-    ("status", "headers", "mend"),
+    ("status", "headers", "fix"),
     [
         (401, {}, "Check the key in tracing.headers or OTEL_EXPORTER_OTLP_HEADERS. Sent now: x-key."),
         (403, {}, "Check the key"),
@@ -132,14 +145,14 @@ def test_a_guess_that_drops_tls_carries_no_credentials(home, receiver):
         (503, {}, "See the receiver's log"),
     ],
 )
-def test_each_answer_has_its_mend_and_no_secret_is_printed(home, receiver, status, headers, mend):
+def test_each_answer_has_its_fix_and_no_secret_is_printed(home, receiver, status, headers, fix):
     receiver.intercept = lambda request, peer: peer.answer(status, b"SECRET", headers)
     home.configure(endpoint=receiver.url.replace("//", "//me:SECRET@"), headers={"x-key": "SECRET"})
     home.add_spans()
     home.run("export", code=1)
     troubles = home.doctor(1)
-    assert mend in troubles["endpoint"].mend
-    assert mend in troubles["last_failure"].mend
+    assert fix in troubles["endpoint"].mend
+    assert fix in troubles["last_failure"].mend
     assert troubles["waiting"].value == 3
     assert "SECRET" not in str(home.findings) + str(home.run("doctor", code=1))
 
@@ -190,12 +203,12 @@ def test_past_losses_are_counted_but_are_no_fault(home, receiver):
     assert counts == {"partly_rejected": 2, "dropped_unsent": 5, "lost_records": 7}
 
 
-@pytest.mark.parametrize(("is_history", "mend"), [(True, "backfill"), (False, "running Hermes")])
-def test_a_store_above_its_limit(home, is_history, mend):
+@pytest.mark.parametrize(("is_history", "fix"), [(True, "backfill"), (False, "running Hermes")])
+def test_a_store_above_its_limit(home, is_history, fix):
     home.configure(max_size_mb=1)
     fill(home.folder, 2000, {"text": "x" * 1000}, keep_until_sent=is_history)
     trouble = home.doctor(0)["size"]
-    assert "above its limit of 1 MB" in trouble.message and mend in trouble.mend
+    assert "above its limit of 1 MB" in trouble.message and fix in trouble.mend
 
 
 def test_a_corrupt_store_before_and_after_it_is_set_aside(home, receiver):

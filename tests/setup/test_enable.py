@@ -9,19 +9,20 @@ from pathlib import Path
 import pytest
 
 from hermes_tracing.cli.main import main
-from hermes_tracing.hermes import config_edit
+from hermes_tracing.hermes import config_edit, installation
 from hermes_tracing.hermes.config import ConfigError, read_home_config
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs modes and links")
 ORIGINAL = b"\xef\xbb\xbf# mine\r\nplugins:\r\n  enabled:\r\n    - other  # keep\r\nmodel: m\r\n"
 
 
-def test_enable_then_disable_gives_back_the_same_bytes(home):
+def test_a_file_saved_on_windows_is_edited_like_a_clean_one(home):
+    clean = ORIGINAL.decode("utf-8-sig").replace("\r\n", "\n")
     home.config.write_bytes(ORIGINAL)
     assert "now enabled" in home.run("enable").out
-    assert home.config.read_bytes() == ORIGINAL.replace(b"model", b"    - hermes-tracing\r\nmodel")
+    assert home.config.read_text() == clean.replace("    - other", "    - hermes-tracing\n    - other")
     assert "now disabled" in home.run("disable").out
-    assert home.config.read_bytes() == ORIGINAL
+    assert home.config.read_text() == clean
     assert os.listdir(home.path) == ["config.yaml"]
 
 
@@ -136,6 +137,27 @@ def test_it_says_where_spans_and_transcripts_go(home):
 def test_a_bad_endpoint_is_wrong_usage(home, endpoint):
     assert "must be a URL" in home.run("enable", "--endpoint", endpoint, code=2).err
     assert not home.config.exists()
+
+
+@pytest.mark.parametrize(
+    ("folder", "reason"),
+    [
+        ("installs/key/environments/1/venv", "Hermes builds its own Python environment"),
+        ("hermes-agent/venv/lib/python3.11/site-packages", "not in Hermes's Python environment"),
+    ],
+)
+def test_it_says_so_when_hermes_will_not_load_this_copy(home, folder, reason):
+    (home.path / folder).mkdir(parents=True)
+    said = home.run("enable")
+    assert "will not trace anything yet" in said.out
+    assert reason in said.err and "hermes plugins install" in said.err
+    installation.copy_plugin_folder(installation.PACKAGE, home.path)
+    assert home.run("enable").err == ""
+
+
+def test_it_says_so_when_plugins_are_isolated(home):
+    home.config.write_text("plugins: {isolation: host}")
+    assert "Set plugins.isolation to in_process" in home.run("enable").err
 
 
 def test_it_warns_of_what_would_defeat_the_endpoint(home):

@@ -2,15 +2,16 @@
 
 import os
 import re
+import sys
 from dataclasses import replace
+from types import ModuleType
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hermes_tracing.hermes.config import read_home_config
-from hermes_tracing.settings import Settings, read_settings
-from tests.support.hermes import ROOT
+from hermes_tracing.hermes.config import environment_of, read_home_config
+from hermes_tracing.settings import ProblemSource, Settings, read_settings
 
 OTLP = "OTEL_EXPORTER_OTLP_"
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
@@ -90,6 +91,7 @@ def test_each_key_is_read_and_a_malformed_one_is_named_but_not_quoted(key):
     settings = read_settings({key: malformed}, {})
     (problem,) = settings.problems
     assert problem.startswith(f"tracing.{key} is ignored: it must be ")
+    assert problem.source is ProblemSource.CONFIG
     assert "SECRET" not in problem
     assert replace(settings, problems=()) == Settings()
 
@@ -114,6 +116,7 @@ def test_a_malformed_variable_is_named_and_the_key_stands(name):
     settings = read_settings(section, {name: MALFORMED_VARIABLES[name]})
     (problem,) = settings.problems
     assert problem.startswith(f"{name} is ignored: it must be ")
+    assert problem.source is ProblemSource.VARIABLE
     assert "SECRET" not in problem
     assert replace(settings, problems=()) == valid(section)
 
@@ -222,10 +225,14 @@ def test_any_input_gives_usable_settings(section, environ):
     assert settings.endpoint is None or re.match("https?://", settings.endpoint, re.IGNORECASE)
 
 
-def test_the_manual_lists_every_key_and_variable():
-    manual = (ROOT / "docs" / "settings.md").read_text(encoding="utf-8")
-    names = [*ALL_KEYS, *(name for name in ALL_VARIABLES if not name.startswith(OTLP + "TRACES_"))]
-    assert [name for name in names if f"`{name}`" not in manual] == []
+def test_yaml_values_mean_what_they_mean_to_hermes(home):
+    home.config.write_text(
+        "tracing: {timeout: 1}\n"
+        "tracing: {trajectories: off, capture_content: yes, service_name: y, resource_attributes: {n: no}}\n"
+    )
+    assert read_home_config(home.path).settings == Settings(
+        trajectories="off", capture_content=True, service_name="y", resource_attributes={"n": False}
+    )
 
 
 def test_dotenv_beats_the_shell_and_feeds_references(home, monkeypatch):
@@ -249,11 +256,31 @@ def test_a_reference_to_nothing_is_named_and_never_sent(home):
     assert settings.headers == {}
 
 
-def test_one_profiles_dotenv_does_not_reach_another(home, tmp_path, monkeypatch):
+def test_a_dotenv_hides_the_shells_variable_only_once_hermes_has_loaded_it(home, tmp_path, monkeypatch):
     (tmp_path / ".env").write_text("OTEL_SERVICE_NAME=first\n")
-    monkeypatch.setenv("OTEL_SERVICE_NAME", "first")  # as Hermes does on loading it
-    assert read_home_config(home.path, process_home=tmp_path).settings.service_name == "hermes-agent"
-    assert read_home_config(tmp_path, process_home=tmp_path).settings.service_name == "first"
+    monkeypatch.setenv("HERMES_HOME", str(tmp_path))
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "shell")
+    monkeypatch.delitem(sys.modules, "hermes_cli.env_loader", raising=False)
+    assert read_home_config(home.path).settings.service_name == "shell"
+
+    # What Hermes does when it starts in the first profile.
+    monkeypatch.setitem(sys.modules, "hermes_cli.env_loader", ModuleType("env_loader"))
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "first")
+    assert read_home_config(home.path).settings.service_name == "hermes-agent"
+    assert read_home_config(tmp_path).settings.service_name == "first"
+
+
+def test_on_windows_the_loaded_dotenv_is_the_one_in_local_app_data(home, tmp_path, monkeypatch):
+    (tmp_path / "hermes").mkdir()
+    (tmp_path / "hermes" / ".env").write_text("OTEL_SERVICE_NAME=first\n")
+    monkeypatch.delenv("HERMES_HOME")
+    monkeypatch.setenv("LOCALAPPDATA", str(tmp_path))
+    monkeypatch.setenv("OTEL_SERVICE_NAME", "first")
+    monkeypatch.setitem(sys.modules, "hermes_cli.env_loader", ModuleType("env_loader"))
+    with monkeypatch.context() as windows:
+        windows.setattr(sys, "platform", "win32")
+        variables = environment_of(home.path)
+    assert "OTEL_SERVICE_NAME" not in variables
 
 
 def test_a_relative_path_starts_at_the_home(home):

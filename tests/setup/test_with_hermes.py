@@ -106,6 +106,32 @@ def test_the_doctor_says_why_hermes_cannot_be_imported(hermes, tmp_path):
     assert (check, "No module named 'half_removed_dependency'" in message) == ("hermes", True)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [("raise ImportError('no dotenv here')", "no dotenv here"), ("raise ValueError('SECRET')", "ValueError")],
+)
+def test_a_crash_while_reading_the_settings_is_reported_once(hermes, damage, cause):
+    hermes.faults_expected = True
+    hermes.python(f"""
+        import run_agent
+        from hermes_tracing.hermes import config
+
+        def broken(home):
+            {damage}
+
+        config.read_home_config = broken
+        for _ in range(2):
+            assert new_agent().run_conversation("Go.")["final_response"] == "Done."
+    """)
+    log = (hermes.home / "logs" / "errors.log").read_text()
+    (line,) = [line for line in log.splitlines() if "hermes-tracing:" in line]
+    assert "nothing is traced" in line and cause in line and "SECRET" not in log
+    assert hermes.files() == {}
+    ((check, message),) = faults(hermes)
+    assert check == "faults" and cause in message
+
+
 def test_the_doctor_notices_safe_mode(hermes):
     (hermes.home / ".env").write_text("HERMES_SAFE_MODE=1\n")
     assert faults(hermes) == [("loading", "Hermes does not load the plugin: HERMES_SAFE_MODE is set.")]

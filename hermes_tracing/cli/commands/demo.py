@@ -1,7 +1,6 @@
 """``hermes-tracing demo``."""
 
 import argparse
-import importlib.util
 import itertools
 import os
 import shlex
@@ -15,7 +14,8 @@ from hermes_tracing.cli.render.output import complain, say
 from hermes_tracing.demo import scratch, story
 from hermes_tracing.demo.model import ScriptedModel
 from hermes_tracing.doctor.advice import program
-from hermes_tracing.export.sender import Sender
+from hermes_tracing.doctor.installation import hermes_is_importable
+from hermes_tracing.hermes import installation
 from hermes_tracing.hermes.home import path_of
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.recording.collect import collect
@@ -29,19 +29,17 @@ _HEAD_LINES = 9
 
 
 def run(options: argparse.Namespace) -> int:
-    # Not the OTEL_* variables: they name the user's real stack, where made-up spans do not belong.
+    # Ignore the OTEL_* variables: they point at the user's real back end, where demo spans do not belong.
     environ = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
     settings = read_settings({"endpoint": options.endpoint}, environ)
     if settings.problems:
         raise UsageError("--endpoint must be a URL such as http://localhost:4318.")
-    if importlib.util.find_spec("run_agent") is None:
+    if not hermes_is_importable():
         raise CommandError("the demo needs Hermes in this Python environment: pip install hermes-agent")
     home = _scratch_home(options.home)
 
     say(f"Running real Hermes against a scripted model in {home}")
-    say(
-        "A release fails. Hermes delegates the search, fixes it, is reviewed and compressed; a cron job runs."
-    )
+    say("Hermes and two subagents fix a failed release. A review, a compression and a cron job follow.")
     sys.stdout.flush()
     _play(home, options.endpoint)
     review = next((each for each in Identities(Folder(home)) if each.type is SessionType.REVIEW_AGENT), None)
@@ -66,11 +64,13 @@ def _scratch_home(chosen: Path | None) -> Path:
 
 
 def _play(home: Path, endpoint: str | None) -> None:
-    environment = scratch.environment(home)
+    environment = scratch.environment(home) | {"PYTHONPATH": installation.import_path()}
+    if installation.runs_from_plugin_folder():
+        installation.copy_plugin_folder(installation.PACKAGE, home)
     with ScriptedModel(story.Story(_PACE_SECONDS), story.SUMMARY) as model:
         scratch.write_config(home, model.url, story.CONFIG)
         done = subprocess.run(
-            [sys.executable, "-m", "hermes_tracing.demo.play"],
+            [sys.executable, *installation.module_command("hermes_tracing.demo.play")],
             env=environment,
             cwd=environment["HOME"],
             stdin=subprocess.DEVNULL,
@@ -79,7 +79,7 @@ def _play(home: Path, endpoint: str | None) -> None:
             errors="replace",
         )
         if endpoint:
-            # Only now: Hermes ran cut off from the network, and this process does the sending.
+            # Set the endpoint only now, because Hermes ran without a network. This process sends the spans.
             scratch.write_config(home, model.url, story.CONFIG | {"tracing": {"endpoint": endpoint}})
     if done.returncode:
         for line in done.stderr.splitlines()[-20:]:
@@ -91,7 +91,7 @@ def _play(home: Path, endpoint: str | None) -> None:
 def _show_file(home: Path, review: Identity) -> None:
     path = path_of(home, review.session_id)
     say()
-    say(f"The review edited a skill. Its file, {path.relative_to(home)}, says whose review it was:")
+    say(f"The review's file, {path.relative_to(home)}, names the session that it reviewed:")
     say()
     with path.open(encoding="utf-8") as file:
         for line in itertools.islice(file, _HEAD_LINES):
@@ -112,6 +112,8 @@ def _suggest(home: Path, review: Identity) -> None:
 
 
 def _send(home: Path, settings: Settings, review: Identity) -> int:
+    from hermes_tracing.export.sender import Sender  # needs OpenTelemetry, which may not be installed
+
     report = Sender(Folder(home), settings).send_waiting()
     say()
     if report.problem or report.refused or report.rejected:

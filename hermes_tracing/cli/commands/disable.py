@@ -8,6 +8,7 @@ from hermes_tracing.cli.render.output import say
 from hermes_tracing.doctor.advice import RESTART, overruled
 from hermes_tracing.hermes import config_edit
 from hermes_tracing.hermes.config import ConfigError, read_home_config
+from hermes_tracing.hermes.installation import has_plugin_folder
 from hermes_tracing.util.folder import Folder
 
 
@@ -22,10 +23,12 @@ def run(options: argparse.Namespace) -> int:
     except ConfigError as error:
         raise CommandError(
             f"{config} is left as it was: {error}. "
-            "Mend that, or take hermes-tracing out of plugins.enabled by hand."
+            "Fix that, or take hermes-tracing out of plugins.enabled by hand."
         ) from error
     say(f"Tracing is {'now' if changed else 'already'} disabled in {config}")
     if changed:
         say(f"Your settings, the spans in {Folder(home).path} and the transcripts all stay.")
         say(RESTART)
+        if has_plugin_folder(home):
+            say("`hermes tracing` is gone until you run `hermes plugins enable hermes-tracing`.")
     return 0

@@ -4,7 +4,6 @@ import argparse
 import json
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
 from pathlib import Path
 
 from hermes_tracing.cli.homes import existing_home
@@ -14,6 +13,7 @@ from hermes_tracing.doctor.finding import Finding, Status, fault, ok, warning
 from hermes_tracing.doctor.hermes import check_hermes
 from hermes_tracing.doctor.storage import check_storage
 from hermes_tracing.hermes.config import HomeConfig, read_home_config
+from hermes_tracing.settings import ProblemSource
 from hermes_tracing.util.text import counted
 from hermes_tracing.version import __version__
 
@@ -24,22 +24,27 @@ def run(options: argparse.Namespace) -> int:
         say(f"hermes-tracing {__version__}, for {home}")
         say()
     findings = []
-    for finding in _examine(options, home):
+    for finding in _examine(home):
         findings.append(finding)
         if not options.json:
             _print(finding)
     faults = sum(finding.status is Status.FAULT for finding in findings)
     if options.json:
         report = {"version": __version__, "home": str(home), "ok": not faults}
-        print(json.dumps(report | {"findings": [asdict(finding) for finding in findings]}, indent=2))
+        print(json.dumps(report | {"findings": [finding.as_json() for finding in findings]}, indent=2))
     else:
         say()
         say(f"Found {counted(faults, 'fault')}." if faults else "Found no faults.")
     return 1 if faults else 0
 
 
-def _examine(options: argparse.Namespace, home: Path) -> Iterator[Finding]:
-    config = read_home_config(home)
+def _examine(home: Path) -> Iterator[Finding]:
+    try:
+        config = read_home_config(home)
+    except ImportError as error:
+        message = f"Nothing is traced, because the settings cannot be read: {error}."
+        yield fault("settings", message, "Update Hermes, reinstall hermes-tracing, and restart Hermes.")
+        return
     yield from check_hermes(home, config)
     yield from _check_settings(home, config)
     yield from check_endpoint(config.settings)
@@ -50,7 +55,8 @@ def _check_settings(home: Path, config: HomeConfig) -> Iterator[Finding]:
     settings = config.settings
     managed = f", or in {config.managed_file.parent}" if config.managed_file else ""
     for problem in settings.problems:
-        where = f"{home / '.env'} or the shell" if problem.startswith("OTEL_") else home / "config.yaml"
+        is_variable = problem.source is ProblemSource.VARIABLE
+        where = f"{home / '.env'} or the shell" if is_variable else home / "config.yaml"
         yield fault("settings", problem, f"Correct or remove it in {where}{managed}.")
     if not settings.problems:
         content = "hold" if settings.capture_content else "leave out"
@@ -63,7 +69,7 @@ def _check_settings(home: Path, config: HomeConfig) -> Iterator[Finding]:
 
 def _print(finding: Finding) -> None:
     status = finding.status.upper() if finding.status is Status.FAULT else finding.status
-    say(f"{status:<8} {finding.check:<9} {finding.message}")
-    if finding.mend:
-        say(f"{'':<8} {'mend:':<9} {finding.mend}")
+    say(f"{status:<8} {finding.check:<12} {finding.message}")
+    if finding.fix:
+        say(f"{'':<8} {'fix:':<12} {finding.fix}")
     sys.stdout.flush()  # The next check may take seconds.

@@ -1,7 +1,6 @@
 """``hermes-tracing enable``."""
 
 import argparse
-import importlib.util
 import sys
 from pathlib import Path
 
@@ -17,6 +16,7 @@ from hermes_tracing.doctor.advice import (
     port_advice,
     why_no_endpoint,
 )
+from hermes_tracing.doctor.installation import check_installation
 from hermes_tracing.hermes import config_edit
 from hermes_tracing.hermes.config import ConfigError, read_home_config
 from hermes_tracing.hermes.home import default_home
@@ -42,17 +42,24 @@ def run(options: argparse.Namespace) -> int:
     except ConfigError as error:
         raise CommandError(
             f"{config} is left as it was: {error}. "
-            "Mend that, or add hermes-tracing to plugins.enabled by hand."
+            "Fix that, or add hermes-tracing to plugins.enabled by hand."
         ) from error
 
     settings = read_home_config(home).settings
-    say(f"Tracing is {'now' if changed else 'already'} enabled in {config}")
-    _explain(options, home, settings)
-    if changed:
-        say(RESTART)
-    say(f"To check the set-up: {command_line(existing_home(options), 'doctor')}")
+    obstacles = list(check_installation(home, current))
+    state = f"{'now' if changed else 'already'} enabled in {config}"
+    if obstacles:
+        say(f"The plugin is {state}, but Hermes will not trace anything yet.")
+    else:
+        say(f"Tracing is {state}")
+        _explain(home, settings)
+        if changed:
+            say(RESTART)
+        say(f"To check the set-up: {command_line(home, 'doctor')}")
     sys.stdout.flush()
 
+    for obstacle in obstacles:
+        complain(f"{obstacle.message} {obstacle.fix}")
     for problem in settings.problems:
         complain(problem)
     if endpoint and settings.endpoint_source not in (ENDPOINT_KEY, None):
@@ -61,12 +68,10 @@ def run(options: argparse.Namespace) -> int:
         complain(f"{managed} overrides the endpoint that you gave.")
     if advice := port_advice(settings):
         complain(advice)
-    if importlib.util.find_spec("run_agent") is None:
-        complain(f"Hermes is not in this Python ({sys.executable}). Install hermes-tracing beside it too.")
     return 0
 
 
-def _explain(options: argparse.Namespace, home: Path, settings: Settings) -> None:
+def _explain(home: Path, settings: Settings) -> None:
     if settings.spans_disabled:
         say("No spans are recorded while OTEL_SDK_DISABLED is true.")
     else:

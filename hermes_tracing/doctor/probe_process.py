@@ -1,0 +1,76 @@
+"""The script that ``probe`` runs: let Hermes load the plugin, and write down what happened.
+
+It does not import hermes_tracing until Hermes has, because which copy Hermes picks is one of the questions.
+"""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def _observe(plugin_name: str) -> dict[str, Any]:
+    import hermes_cli
+    import run_agent
+    from hermes_cli import config, plugins
+
+    plugins.discover_plugins()
+    listed = [each for each in plugins.get_plugin_manager().list_plugins() if each["name"] == plugin_name]
+    report: dict[str, Any] = {
+        "version": str(getattr(hermes_cli, "__version__", "of unknown version")),
+        "can_write_files": hasattr(getattr(run_agent, "AIAgent", None), "_save_session_log"),
+        "files_are_opt_in": "write_json_snapshots" in config.DEFAULT_CONFIG.get("sessions", {}),
+        "relay_is_configured": _relay_is_configured(),
+    }
+    if not listed:
+        return report | {"failure": "safe_mode" if os.environ.get("HERMES_SAFE_MODE") else "not_installed"}
+    if not listed[0]["enabled"]:
+        return report | {"failure": "error", "failure_detail": listed[0].get("error") or "it gave no reason"}
+    report["source"] = listed[0]["source"]
+    report["package"] = sys.modules["hermes_tracing"].__path__[0]
+    if "hermes_tracing.plugin" not in sys.modules:
+        return report | {"failure": "outdated"}
+
+    from hermes_tracing.util.guard import guard
+
+    if guard.last_fault:
+        return report | {"failure": "error", "failure_detail": guard.last_fault}
+
+    from hermes_tracing.capture import hooks, registry
+
+    return report | {
+        "hooks": {name: name in plugins.VALID_HOOKS and hooks.is_registered(name) for name in hooks.HOOKS},
+        "methods": [
+            {"name": name, "attached": attached, "gives": patch.gives, "optional": patch.optional}
+            for name, (patch, attached) in registry.outcomes.items()
+        ],
+    }
+
+
+def _relay_is_configured() -> bool:
+    try:
+        from agent.relay_runtime import resolve_plugin_sources
+
+        return bool(resolve_plugin_sources().enabled)
+    except Exception:  # This Hermes has no Relay, or cannot load its configuration and so runs without it.
+        return False
+
+
+def _refuse_network(event: str, arguments: object) -> None:
+    if event in ("socket.connect", "socket.getaddrinfo"):
+        raise OSError("no network during the check")
+
+
+def _main(plugin_name: str, output: str) -> None:
+    sys.addaudithook(_refuse_network)
+    try:
+        report = _observe(plugin_name)
+    except Exception as error:
+        report = {"import_error": f"{type(error).__name__}: {error}"}
+    Path(output).write_text(json.dumps(report))
+    os._exit(0)  # Do not wait for threads that Hermes started.
+
+
+if __name__ == "__main__":
+    _main(sys.argv.pop(1), sys.argv.pop(1))

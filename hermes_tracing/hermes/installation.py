@@ -1,0 +1,54 @@
+"""Where the plugin is installed, and how to start Python processes that use the same copy.
+
+There are two kinds of installation: a folder in a home's ``plugins/``, and a pip package.
+"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from hermes_tracing.hermes.home import PLUGIN_NAME
+
+PACKAGE = Path(__file__).parents[1]
+"""The folder of the copy that is running."""
+
+PLUGIN_HOST_VARIABLE = "HERMES_PLUGIN_HOST_PROCESS"
+"""Hermes sets this to 1 in the separate process that runs plugins under ``plugins.isolation: host``."""
+ISOLATION_PROBLEM = (
+    "Nothing is traced with `plugins.isolation: host`, which runs plugins in a separate process "
+    "where they cannot see the agents."
+)
+ISOLATION_FIX = "Set plugins.isolation to in_process in config.yaml, and restart Hermes."
+
+_RUN_MODULE = (
+    "import runpy, sys; runpy.run_path(sys.argv.pop(1))['_import_by_name'](); "
+    "runpy.run_module(sys.argv.pop(1), run_name='__main__')"
+)
+
+
+def runs_from_plugin_folder() -> bool:
+    return PACKAGE.parent.name == "plugins" or PACKAGE.name != "hermes_tracing"
+
+
+def plugin_folder(home: Path) -> Path:
+    """Where ``hermes plugins install`` puts the plugin."""
+    return home / "plugins" / PLUGIN_NAME
+
+
+def has_plugin_folder(home: Path) -> bool:
+    return (plugin_folder(home) / "plugin.yaml").is_file()
+
+
+def copy_plugin_folder(source: Path, home: Path) -> Path:
+    return shutil.copytree(source, plugin_folder(home), copy_function=shutil.copyfile)
+
+
+def module_command(module: str, package: Path = PACKAGE) -> list[str]:
+    """Arguments for Python that act like ``-m MODULE``, which cannot find a plugin folder."""
+    return ["-P", "-c", _RUN_MODULE, str(package / "__init__.py"), module]
+
+
+def import_path() -> str:
+    """A PYTHONPATH for child processes. Hermes may run on a Python that has no packages of its own."""
+    return os.pathsep.join(os.path.abspath(entry) for entry in sys.path if entry)

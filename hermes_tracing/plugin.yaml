@@ -1,0 +1,11 @@
+name: hermes-tracing
+version: 0.2.0
+description: Session lineage for Hermes Agent, as OpenTelemetry traces and in its trajectory files
+provides_hooks:
+  - pre_tool_call
+  - post_tool_call
+# Needed only to send spans. Everything else that the plugin imports comes with Hermes.
+python_dependencies:
+  - opentelemetry-api>=1.39.1,<2
+  - opentelemetry-sdk>=1.39.1,<2
+  - opentelemetry-exporter-otlp>=1.39.1,<2
