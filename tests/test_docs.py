@@ -11,6 +11,8 @@ from hermes_tracing.model import names
 from tests.support.hermes import ROOT
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+# These mean the same for every command that has them, and are described once.
+SHARED_OPTIONS = {"-h", "--help", "--home", "--json"}
 
 
 def quoted(text):
@@ -39,14 +41,42 @@ def test_every_setting_and_variable_is_in_the_reference_and_no_other():
     assert {name for row in rows for name in row if name} == asked
 
 
-def test_every_option_is_documented():
+def commands():
     parser = argparse.ArgumentParser()
     add_commands(parser)
-    text = "".join(page.read_text() for page in PAGES)
-    for name, command in parser._subparsers._group_actions[0].choices.items():
-        assert f"`{name}" in text
-        options = {option for action in command._actions for option in action.option_strings}
-        assert [option for option in options - {"-h", "--help"} if option not in text] == []
+    return {
+        name: {option for action in command._actions for option in action.option_strings}
+        for name, command in parser._subparsers._group_actions[0].choices.items()
+    }
+
+
+def options_in(text):
+    return set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", text))
+
+
+def examples_of(name):
+    """Each place that shows the command with its arguments, inline or in a shell block."""
+    pattern = rf"(?:`|hermes[- ]tracing |hermes -p \w+ tracing ){name} ([^`#|\n]*)"
+    return [match for page in PAGES for match in re.findall(pattern, page.read_text())]
+
+
+def sections_about(name):
+    """The text under each heading that names the command, up to the next heading of that level."""
+    pattern = rf"^(#+) [^\n]*\b{name}\b(.*?)(?=^(?!\1#)#+ [A-Za-z`]|\Z)"
+    flags = re.MULTILINE | re.DOTALL | re.IGNORECASE
+    return [text for page in PAGES for _, text in re.findall(pattern, page.read_text(), flags)]
+
+
+@pytest.mark.parametrize("name", commands())
+def test_every_option_is_documented_with_its_own_command(name):
+    text = " ".join([*examples_of(name), *sections_about(name)])
+    assert text
+    assert commands()[name] - SHARED_OPTIONS - options_in(text) == set()
+
+
+@pytest.mark.parametrize("name", commands())
+def test_examples_use_only_options_that_their_command_has(name):
+    assert options_in(" ".join(examples_of(name))) - commands()[name] == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
