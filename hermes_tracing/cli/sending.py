@@ -1,4 +1,4 @@
-"""Send a home's waiting spans from a command, which has more patience than a Hermes that is exiting."""
+"""Send a home's waiting spans from a command. Unlike an exiting Hermes, a command can afford to wait."""
 
 import time
 
@@ -11,13 +11,13 @@ from hermes_tracing.store.database import read_store
 from hermes_tracing.store.schema import Delivery
 from hermes_tracing.util.folder import Folder
 
-# How long to wait, for the endpoint or another process, while not one span gets through.
+# Give up after waiting this long for the endpoint or for another process without any progress.
 _PATIENCE_SECONDS = 60.0
 _TURN_SECONDS = 1.0
 
 
 def send(folder: Folder, settings: Settings) -> Report:
-    """Pass after pass, for as long as waiting can help. The report is their sum."""
+    """Keep sending for as long as waiting can help, and return the totals."""
     sender = Sender(folder, settings)
     total = Report()
     waiting = count_spans(folder, Delivery.WAITING)

@@ -1,4 +1,4 @@
-"""What is waiting, what was lost, and how much room it all takes."""
+"""Check the files and the store: unsent spans, lost spans and disk space."""
 
 import os
 import shutil
@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from hermes_tracing.doctor.advice import command_line
-from hermes_tracing.doctor.endpoint import mend_for
+from hermes_tracing.doctor.endpoint import fix_for
 from hermes_tracing.doctor.finding import Finding, fault, ok, warning
 from hermes_tracing.export.sender import LAST_FAILURE, LAST_REFUSAL, PARTLY_REJECTED
+from hermes_tracing.export.transport import Failure
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording.collect import LOST_RECORDS, collect_for_command
 from hermes_tracing.settings import Settings
@@ -48,17 +49,17 @@ def _writable(*folders: Path) -> Iterator[Finding]:
     for folder in folders:
         nearest = folder if os.path.lexists(folder) else folder.parent
         if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-            mend = "Make it a folder that Hermes's user can write, or run this as that user."
-            yield fault("folders", f"Nothing can be written in {nearest}.", mend)
+            fix = "Make it a folder that Hermes's user can write, or run this as that user."
+            yield fault("folders", f"Nothing can be written in {nearest}.", fix)
 
 
 def _foreign_files(folder: Folder) -> Iterator[Finding]:
-    """One `sudo hermes` leaves files that nobody else can read, and their spans are never collected."""
+    """`sudo hermes` leaves files that only root can read, so the spans in them are never collected."""
     paths = (*folder.path.glob("*"), *folder.journals.glob("*"))
-    if barred := [path for path in paths if not os.access(path, os.R_OK | os.W_OK) and path.exists()]:
+    if unusable := [path for path in paths if not os.access(path, os.R_OK | os.W_OK) and path.exists()]:
         yield fault(
             "folders",
-            f"This user cannot use {counted(len(barred), 'file')} in {folder.path}, such as {barred[0]}.",
+            f"This user cannot use {counted(len(unusable), 'file')} in {folder.path}, such as {unusable[0]}.",
             "Give that folder and all in it to Hermes's user, with `chown -R`, or run this as that user.",
         )
 
@@ -70,10 +71,10 @@ def _store(home: Path, folder: Folder, settings: Settings) -> Iterator[Finding]:
         except OtherUsersFolderError as error:
             yield warning("store", "The newest spans are left out of these counts.", str(error))
         except (StoreError, OSError) as error:
-            mend = "Check the folder's owner and the free space. Recorded spans wait in the journals."
-            yield fault("store", f"New spans cannot be stored: {error}", mend)
+            fix = "Check the folder's owner and the free space. Recorded spans wait in the journals."
+            yield fault("store", f"New spans cannot be stored: {error}", fix)
         with read_store(folder) as store:
-            if store.execute("PRAGMA quick_check(1)").fetchone()[0] != "ok":
+            if not span_rows.is_intact(store):
                 raise StoreError(f"{folder.store} is damaged")
             yield from _delivery(home, store, settings)
             yield from _losses(home, store, settings)
@@ -81,12 +82,12 @@ def _store(home: Path, folder: Folder, settings: Settings) -> Iterator[Finding]:
     except NewerFormatError as error:
         yield fault("store", str(error), "Upgrade hermes-tracing in this Python.")
     except (StoreError, OSError) as error:
-        mend = f"If you may read it, it is corrupt: stop Hermes and move {folder.store.name}* away."
-        yield fault("store", f"The store is unusable: {error}.", mend)
+        fix = f"If you may read it, it is corrupt: stop Hermes and move {folder.store.name}* away."
+        yield fault("store", f"The store is unusable: {error}.", fix)
 
 
 def _delivery(home: Path, store: Store, settings: Settings) -> Iterator[Finding]:
-    stored = store.execute("SELECT count(*) FROM spans").fetchone()[0]
+    stored = span_rows.count(store)
     yield ok("store", f"It holds {counted(stored, 'span')}.", stored)
     export = command_line(home, "export")
     waiting = span_rows.count(store, Delivery.WAITING)
@@ -101,10 +102,12 @@ def _delivery(home: Path, store: Store, settings: Settings) -> Iterator[Finding]
         reason = failure["reason"]
         message = f"The last attempt to send, to {failure['endpoint']} at {when}, failed: {reason}."
         if settings.endpoint and failure["endpoint"] == printable(settings.endpoint):
-            yield fault("last_failure", message, f"{mend_for(reason, settings)} Then run {export}.", reason)
+            # A note that an older release wrote has no kind.
+            kind = next((each for each in Failure if each == failure.get("kind")), None)
+            yield fault("last_failure", message, f"{fix_for(kind, settings)} Then run {export}.", reason)
         else:
-            mend = "The endpoint differs now. Restart Hermes, and compare its OTEL_* variables with yours."
-            yield warning("last_failure", message, mend, reason)
+            fix = "The endpoint differs now. Restart Hermes, and compare its OTEL_* variables with yours."
+            yield warning("last_failure", message, fix, reason)
 
     if refused := span_rows.count(store, Delivery.REFUSED):
         reason, again = read_note(store, LAST_REFUSAL), command_line(home, "export --all")
@@ -117,7 +120,7 @@ def _delivery(home: Path, store: Store, settings: Settings) -> Iterator[Finding]
 
 
 def _losses(home: Path, store: Store, settings: Settings) -> Iterator[Finding]:
-    """These counts only ever grow, so none of them is a fault: the doctor could never pass again."""
+    """These counts are never reset, so they are warnings. As faults they would fail `doctor` forever."""
     if rejected := read_note(store, PARTLY_REJECTED, 0):
         yield warning(
             "partly_rejected",
@@ -127,9 +130,9 @@ def _losses(home: Path, store: Store, settings: Settings) -> Iterator[Finding]:
         )
     if dropped := read_note(store, DROPPED_UNSENT, 0):
         message = f"So far the store's limits have removed {counted(dropped, 'span')} that had not been sent."
-        mend = "To outlast a longer outage, raise tracing.retention_days or tracing.max_size_mb."
+        fix = "To keep spans through a longer outage, raise tracing.retention_days or tracing.max_size_mb."
         if settings.endpoint:
-            yield warning("dropped_unsent", message, mend, dropped)
+            yield warning("dropped_unsent", message, fix, dropped)
         else:
             yield ok("dropped_unsent", message, dropped)
     if lost := read_note(store, LOST_RECORDS, 0):
@@ -144,13 +147,13 @@ def _excess(home: Path, store: Store, settings: Settings) -> Iterator[Finding]:
     if used <= settings.max_size_mb * 1e6 * _SIZE_TOLERANCE:
         return
     message = f"The store takes {used / 1e6:,.1f} MB, above its limit of {settings.max_size_mb:,.0f} MB."
-    mend = "A running Hermes drops spans to fit, but never sessions' totals. Or raise tracing.max_size_mb."
+    fix = "A running Hermes drops spans to fit, but never sessions' totals. Or raise tracing.max_size_mb."
     if held := held_bytes(store):
-        mend = (
+        fix = (
             f"About {held / 1e6:,.1f} MB are spans from backfill, which stay until they are sent. "
             f"Send them with {command_line(home, 'export')}, or raise tracing.max_size_mb."
         )
-    yield warning("size", message, mend, used)
+    yield warning("size", message, fix, used)
 
 
 def _internal_errors(folder: Folder) -> Iterator[Finding]:
@@ -178,8 +181,8 @@ def _disk(home: Path, folder: Folder, settings: Settings) -> Finding:
         f"and the trajectory files {files}. {free} are free."
     )
     if sizes["free_bytes"] < _LITTLE_ROOM_BYTES:
-        mend = f"Make room. {command_line(home, 'prune')} lists files that can go."
-        return warning("disk", message, mend, sizes)
+        fix = f"Make room. {command_line(home, 'prune')} lists files that can go."
+        return warning("disk", message, fix, sizes)
     return ok("disk", message, sizes)
 
 

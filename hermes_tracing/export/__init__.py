@@ -1,21 +1,9 @@
-"""From the store to OTLP. Only this package imports OpenTelemetry."""
+"""Send stored spans as OTLP.
 
-import os
-from importlib import import_module
+OpenTelemetry may not be installed, so only ``sdk_spans``, ``otlp_json``, ``over_http`` and ``over_grpc``
+import it. Check ``missing_packages`` before importing one of those.
+"""
 
-from hermes_tracing.settings import ATTRIBUTE_LIMIT
+from hermes_tracing.export.packages import install_command, missing_packages
 
-
-def _import_sdk_despite_its_limit() -> None:
-    """The SDK cannot be imported while this variable is malformed, though it limits none of our spans."""
-    limit = os.environ.get(ATTRIBUTE_LIMIT, "")
-    if limit and not limit.strip().isdecimal():
-        # Emptied rather than removed, which would break a thread that is copying the environment.
-        os.environ[ATTRIBUTE_LIMIT] = ""
-        try:
-            import_module("opentelemetry.sdk.trace")
-        finally:
-            os.environ[ATTRIBUTE_LIMIT] = limit
-
-
-_import_sdk_despite_its_limit()
+__all__ = ["install_command", "missing_packages"]

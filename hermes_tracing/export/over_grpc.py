@@ -1,4 +1,4 @@
-"""OTLP/gRPC through the official encoder and stub. The exporter class on top of them hides the status."""
+"""OTLP over gRPC. We call the generated stub, because the SDK's exporter does not report the status."""
 
 import os
 import re
@@ -12,17 +12,22 @@ import grpc
 from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
 
 from hermes_tracing.export.proxies import proxy_for
-from hermes_tracing.export.sdk_spans import to_sdk
-from hermes_tracing.export.transport import Answer, Outcome
+from hermes_tracing.export.sdk_spans import encode
+from hermes_tracing.export.transport import Answer, Failure
 from hermes_tracing.model.spans import Span
 from hermes_tracing.settings import Settings
 from hermes_tracing.version import __version__
 
-_MISDIRECTED = {"UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED", "NOT_FOUND"}
+_FAILURES = {
+    "INVALID_ARGUMENT": Failure.BAD_BATCH,
+    "UNAUTHENTICATED": Failure.UNAUTHORIZED,
+    "PERMISSION_DENIED": Failure.UNAUTHORIZED,
+    "UNIMPLEMENTED": Failure.NOT_OTLP,
+    "NOT_FOUND": Failure.NOT_OTLP,
+}
 _THROTTLED = re.compile(r"\brate|quota|throttl|too many|memory", re.IGNORECASE)
 
 
@@ -36,10 +41,10 @@ class GrpcTransport:
         try:
             channel = self._channel = self._channel or _open_channel(settings)
         except OSError:
-            return Answer(Outcome.MISDIRECTED, "a certificate or key file cannot be read")
+            return Answer(Failure.TLS, "a certificate or key file cannot be read")
         try:
             reply = TraceServiceStub(channel).Export(  # type: ignore[no-untyped-call]
-                encode_spans(to_sdk(spans)),
+                encode(spans),
                 metadata=tuple(
                     (name, value.encode() if name.endswith("-bin") else value)
                     for name, value in settings.headers.items()
@@ -48,19 +53,19 @@ class GrpcTransport:
             )
         except grpc.RpcError as error:
             answer = _read(error)
-            if answer.outcome is not Outcome.BAD_BATCH:
-                # A channel that has failed waits minutes before it reconnects; a new one does not.
+            if answer.failure is not Failure.BAD_BATCH:
+                # A failed channel waits minutes before it reconnects, so use a new one next time.
                 channel.close()
                 self._channel = None
             return answer
-        return Answer(Outcome.ACCEPTED, rejected=reply.partial_success.rejected_spans)
+        return Answer(rejected=reply.partial_success.rejected_spans)
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """gRPC prints a line on the user's terminal for each failed handshake, and for each fork during a call.
+    """Stop gRPC from printing on the user's terminal when a handshake fails or the process forks.
 
-    It reads this variable once, as it starts. ``os.environ`` is left alone: the host may be copying it.
+    gRPC reads this variable once, at start-up. ``os.environ`` is not changed, as Hermes may be copying it.
     """
     if "GRPC_VERBOSITY" in os.environ:
         yield
@@ -96,15 +101,13 @@ def _open_channel(settings: Settings) -> grpc.Channel:
 
 def _read(error: grpc.RpcError) -> Answer:
     code = error.code().name
-    reason = f"gRPC {code}"
     delay = _retry_delay(error)
-    # RESOURCE_EXHAUSTED is gRPC's 413 and its 429 too, and not every rate limiter names a delay.
-    is_throttled = delay is not None or _THROTTLED.search(error.details() or "")
-    if code == "INVALID_ARGUMENT" or (code == "RESOURCE_EXHAUSTED" and not is_throttled):
-        return Answer(Outcome.BAD_BATCH, reason)
-    if code in _MISDIRECTED:
-        return Answer(Outcome.MISDIRECTED, reason)
-    return Answer(Outcome.UNAVAILABLE, reason, delay or 0)
+    failure = _FAILURES.get(code, Failure.UNREACHABLE)
+    if code == "RESOURCE_EXHAUSTED":
+        # This code means either "too large" or "too many requests", and not every rate limiter sends a delay.
+        is_throttled = delay is not None or _THROTTLED.search(error.details() or "")
+        failure = Failure.RECEIVER_ERROR if is_throttled else Failure.BAD_BATCH
+    return Answer(failure, f"gRPC {code}", (delay or 0) if failure.is_temporary else 0)
 
 
 def _retry_delay(error: grpc.RpcError) -> float | None:

@@ -1,13 +1,18 @@
-"""Which proxy leads to the endpoint. requests and gRPC would go by the process, and not by the home."""
+"""Choose the proxy for the endpoint.
 
+requests and gRPC would read this process's environment, but each Hermes home has variables of its own.
+"""
+
+from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from urllib.parse import SplitResult, urlsplit
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
 
 from hermes_tracing.settings import GRPC, Settings
 
 
 def proxy_for(settings: Settings) -> str | None:
-    """By the variables that each protocol's library goes by."""
+    """Uses the same variables as each protocol's own library."""
     address, variables = urlsplit(settings.endpoint or ""), settings.network_variables
     if settings.protocol == GRPC:
         proxies = [variables.get(name) for name in ("grpc_proxy", "https_proxy", "http_proxy")]
@@ -16,16 +21,12 @@ def proxy_for(settings: Settings) -> str | None:
         names = (f"{address.scheme}_proxy", "all_proxy", "no_proxy")
         *proxies, exempt = [variables.get(name, variables.get(name.upper())) for name in names]
     proxy = next(filter(None, proxies), None)
-    if not proxy or any(_covers(entry.strip(), address) for entry in (exempt or "").lower().split(",")):
+    if not proxy or any(_is_exempt(address, entry.strip()) for entry in (exempt or "").split(",")):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _covers(entry: str, address: SplitResult) -> bool:
-    host = address.hostname or ""
-    try:
-        return ip_address(host) in ip_network(entry, strict=False)
-    except ValueError:
-        return entry == "*" or any(
-            f".{name}".endswith(f".{entry.lstrip('.')}") for name in (host, f"{host}:{address.port}")
-        )
+def _is_exempt(address: SplitResult, entry: str) -> bool:
+    with suppress(ValueError):  # urllib does not understand networks such as 10.0.0.0/8
+        return ip_address(address.hostname or "") in ip_network(entry, strict=False)
+    return bool(proxy_bypass_environment(f"{address.hostname}:{address.port or ''}", {"no": entry}))

@@ -1,14 +1,28 @@
-"""Stored spans as opentelemetry-sdk spans, ready for an exporter.
+"""Encode stored spans as an OTLP request, with OpenTelemetry's own encoder.
 
-They are built directly rather than through a TracerProvider: ids and times are already fixed, and a
-provider would apply this process's samplers and limits, so that a resend could differ from the original.
+The SDK spans are built directly, without a TracerProvider. A provider would apply this process's samplers
+and limits, so a span that is sent again could differ from the original.
 """
 
+import os
 from collections.abc import Iterable
+from importlib import import_module
 
+from hermes_tracing.settings import ATTRIBUTE_LIMIT
+
+# Importing the SDK fails while this variable is malformed, although the limit does not apply to our spans.
+if (_limit := os.environ.get(ATTRIBUTE_LIMIT, "")) and not _limit.strip().isdecimal():
+    # Emptied rather than removed, because removing it would break a thread that is copying the environment.
+    os.environ[ATTRIBUTE_LIMIT] = ""
+    try:
+        import_module("opentelemetry.sdk.trace")
+    finally:
+        os.environ[ATTRIBUTE_LIMIT] = _limit
+
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan
-from opentelemetry.sdk.trace.sampling import TraceIdRatioBased
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
@@ -21,13 +35,13 @@ _UNSET = Status(StatusCode.UNSET)
 
 
 class _StoredResource(Resource):
-    """The encoder hashes a span's resource for every span, which the SDK does by serialising it."""
+    """Hashes by identity. The encoder hashes the resource of every span, and the SDK's hash is slow."""
 
     def __hash__(self) -> int:
         return id(self)
 
 
-def to_sdk(spans: Iterable[Span]) -> list[ReadableSpan]:
+def encode(spans: Iterable[Span]) -> ExportTraceServiceRequest:
     origins: dict[int, tuple[Resource, InstrumentationScope]] = {}
     converted = []
     for span in spans:
@@ -50,12 +64,7 @@ def to_sdk(spans: Iterable[Span]) -> list[ReadableSpan]:
                 instrumentation_scope=scope,
             )
         )
-    return converted
-
-
-def is_sampled(trace_id: str, ratio: float) -> bool:
-    """The SDK's own rule, so that we keep the same traces as other services with this ratio."""
-    return int(trace_id, 16) & TraceIdRatioBased.TRACE_ID_LIMIT < TraceIdRatioBased.get_bound_for_rate(ratio)
+    return encode_spans(converted)
 
 
 def _context(trace_id: str, span_id: str) -> SpanContext:

@@ -1,12 +1,12 @@
-"""Send what is waiting, at least once: a span is marked only after the endpoint has acknowledged it."""
+"""Send the waiting spans at least once. A span is marked as sent only after the endpoint accepts it."""
 
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from hermes_tracing.export.sdk_spans import is_sampled
-from hermes_tracing.export.transport import Answer, Outcome, open_transport
-from hermes_tracing.settings import Settings
+from hermes_tracing.export.packages import how_to_install, missing_packages
+from hermes_tracing.export.transport import Answer, Failure, Transport
+from hermes_tracing.settings import GRPC, Settings
 from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import add_to_counter, open_store, read_note, transaction, write_note
 from hermes_tracing.store.schema import Delivery
@@ -15,7 +15,7 @@ from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.locks import Lock
 from hermes_tracing.util.urls import printable
 
-# Notes in the store, which `doctor` reads
+# Names of the notes in the store that `doctor` reads.
 LAST_FAILURE = "last_failure"
 LAST_REFUSAL = "last_refusal"
 PARTLY_REJECTED = "partly_rejected"
@@ -29,14 +29,30 @@ _MAX_RETRY_AFTER_SECONDS = 3600
 class Report:
     sent: int = 0
     refused: int = 0
-    """Set aside, because the endpoint refused each of them by itself."""
+    """Spans that the endpoint refused even when sent alone. They stay in the store and are not retried."""
     rejected: int = 0
-    """Turned down in partial successes. OTLP does not say which they were, and forbids resending."""
+    """Spans rejected in a partial success. OTLP does not say which ones, and forbids sending them again."""
     sampled_out: int = 0
     done: bool = False
-    """Nothing is waiting any more. False with no problem means that another process is sending."""
+    """True if no spans are waiting. If false without a ``problem``, another process is sending."""
     problem: str | None = None
     retry_after: float = 0
+
+
+def open_transport(settings: Settings) -> Transport:
+    """This imports OpenTelemetry, so check ``missing_packages`` first."""
+    if settings.protocol == GRPC:
+        from hermes_tracing.export.over_grpc import GrpcTransport
+
+        return GrpcTransport(settings)
+    from hermes_tracing.export.over_http import HttpTransport
+
+    return HttpTransport(settings)
+
+
+def _is_sampled(trace_id: str, ratio: float) -> bool:
+    """The rule of the SDK's TraceIdRatioBased sampler, so that other services keep the same traces."""
+    return int(trace_id, 16) % 2**64 < round(ratio * 2**64)
 
 
 class _StoppedError(Exception):
@@ -49,10 +65,15 @@ class Sender:
         self._folder = folder
         self._settings = settings
         self._address = printable(settings.endpoint or "")
-        self._transport = open_transport(settings)
+        self._missing = missing_packages(settings)
+        if not self._missing:
+            self._transport = open_transport(settings)
 
     def send_waiting(self, wait: float = 0, on_progress: Callable[[Report], object] | None = None) -> Report:
-        """One pass, which stops at the first failure. ``wait`` is for another process's turn to end."""
+        """Send until the first failure. If another process is sending, wait up to ``wait`` seconds."""
+        if self._missing:
+            problem = self._describe("the OpenTelemetry packages are not installed")
+            return Report(problem=f"{problem} {how_to_install()}")
         report = Report(done=not self._folder.store.exists())
         if report.done or not (lock := Lock.take(self._folder.sender_lock, wait)):
             return report
@@ -71,7 +92,7 @@ class Sender:
         return report
 
     def _asked_to_wait(self, report: Report) -> bool:
-        """Retry-After is kept in the store, so that it binds every process."""
+        """Whether a Retry-After is still in force. It is kept in the store, so every process obeys it."""
         with open_store(self._folder) as store:
             failure = read_note(store, LAST_FAILURE)
         if failure and failure["endpoint"] == self._address:
@@ -85,32 +106,34 @@ class Sender:
         while True:
             with open_store(self._folder) as store:
                 batch = span_rows.next_batch(store, limit=read_note(store, _BATCH_LIMIT, BATCH_SPANS))
-                left_out = [each for each in batch if ratio < 1 and not is_sampled(each.span.trace_id, ratio)]
+                left_out = [
+                    each for each in batch if ratio < 1 and not _is_sampled(each.span.trace_id, ratio)
+                ]
                 if not left_out:
                     return batch
                 with transaction(store):
                     span_rows.mark(store, left_out, Delivery.SAMPLED_OUT)
             report.sampled_out += len(left_out)
-            if kept := [each for each in batch if is_sampled(each.span.trace_id, ratio)]:
+            if kept := [each for each in batch if _is_sampled(each.span.trace_id, ratio)]:
                 return kept
 
     def _deliver(self, batch: list[StoredSpan], report: Report) -> None:
         answer = self._attempt(batch, report)
-        if answer.outcome is Outcome.ACCEPTED:
+        if answer.accepted:
             return
-        # Some servers say 400 to everything, such as HTTPS servers to plain HTTP. Blame no span for that.
-        # An empty request shows it, unless the server refuses those too; then one good span does.
+        # Some servers answer 400 to everything, for example an HTTPS server that receives plain HTTP.
+        # To tell bad spans from a bad endpoint, probe with an empty batch and then with single spans.
         for probe in ([], batch[-1:], batch[:1], [batch[len(batch) // 2]]):
-            if len(probe) < len(batch) and self._attempt(probe, report).outcome is Outcome.ACCEPTED:
+            if len(probe) < len(batch) and self._attempt(probe, report).accepted:
                 rest = [each for each in batch if not probe or each is not probe[0]]
                 self._isolate(rest, answer, report)
                 return
-        raise _StoppedError(Answer(Outcome.MISDIRECTED, f"{answer.reason} to every request"))
+        raise _StoppedError(Answer(Failure.RECEIVER_ERROR, f"{answer.reason} to every request"))
 
     def _isolate(self, batch: list[StoredSpan], refusal: Answer, report: Report) -> None:
-        """Halve a refused batch until only the offenders are left."""
+        """Split a refused batch in half repeatedly, to deliver all spans except those that are refused."""
         for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
-            if not half or self._attempt(half, report).outcome is Outcome.ACCEPTED:
+            if not half or self._attempt(half, report).accepted:
                 continue
             if len(half) > 1:
                 self._isolate(half, refusal, report)
@@ -121,17 +144,17 @@ class Sender:
             report.refused += 1
 
     def _attempt(self, batch: list[StoredSpan], report: Report) -> Answer:
-        """Returns if the batch was accepted or is at fault; anything else ends the pass."""
+        """Send one request. Raises _StoppedError for any failure except a refusal of this batch."""
         began = time.monotonic()
         answer = self._transport.send([each.span for each in batch])
         share_of_timeout = (time.monotonic() - began) / self._settings.timeout
-        if answer.outcome is Outcome.UNAVAILABLE and share_of_timeout > 0.9:
-            # An endpoint or a link that is merely slow would otherwise get the same batch for ever.
+        if answer.failure and answer.failure.is_temporary and share_of_timeout > 0.9:
+            # Without smaller batches, a slow endpoint or network would time out on this one forever.
             with open_store(self._folder) as store:
                 write_note(store, _BATCH_LIMIT, max(_SMALLEST_BATCH, len(batch) // 2))
-        if answer.outcome in (Outcome.UNAVAILABLE, Outcome.MISDIRECTED):
+        if answer.failure not in (None, Failure.BAD_BATCH):
             raise _StoppedError(answer)
-        if answer.outcome is Outcome.ACCEPTED and batch:
+        if answer.accepted and batch:
             rejected = min(max(answer.rejected, 0), len(batch))
             with open_store(self._folder) as store, transaction(store):
                 span_rows.mark(store, batch, Delivery.SENT)
@@ -148,6 +171,7 @@ class Sender:
         report.retry_after = min(max(answer.retry_after, 0), _MAX_RETRY_AFTER_SECONDS)
         failure = {
             "endpoint": self._address,
+            "kind": answer.failure,
             "reason": answer.reason,
             "time": time.time(),
             "retry_after": report.retry_after,

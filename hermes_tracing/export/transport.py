@@ -1,47 +1,51 @@
-"""One attempt to send one batch, and what came of it.
+"""What the HTTP and gRPC transports have in common.
 
-The rules are those of https://opentelemetry.io/docs/specs/otlp/, except that nothing is ever dropped.
+They follow https://opentelemetry.io/docs/specs/otlp/, except that a failure never discards spans.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import StrEnum, auto
 from typing import Protocol
 
 from hermes_tracing.model.spans import Span
-from hermes_tracing.settings import GRPC, Settings
 
 
-class Outcome(Enum):
-    ACCEPTED = auto()
-    UNAVAILABLE = auto()
-    """Down, slow or overloaded: it should pass by itself."""
-    MISDIRECTED = auto()
-    """The wrong address or credentials: it passes when someone mends the settings."""
+class Failure(StrEnum):
+    """Why a request failed. The values are saved in the store."""
+
+    UNREACHABLE = auto()
+    """The connection failed or timed out."""
+    RECEIVER_ERROR = auto()
+    """The receiver answered with an error, such as being overloaded."""
     BAD_BATCH = auto()
-    """Something in this batch is unacceptable, or it is too large."""
+    """The batch is too large, or holds a span that the receiver does not accept."""
+    UNAUTHORIZED = auto()
+    REDIRECT = auto()
+    TLS = auto()
+    NOT_OTLP = auto()
+    """The address is not that of an OTLP receiver for traces."""
+
+    @property
+    def is_temporary(self) -> bool:
+        """Whether the same request may succeed later without a change of settings."""
+        return self in (Failure.UNREACHABLE, Failure.RECEIVER_ERROR)
 
 
 @dataclass(frozen=True)
 class Answer:
-    outcome: Outcome
+    failure: Failure | None = None
     reason: str = ""
-    """In our words. Bodies and exception messages may echo credentials, so they are never quoted."""
+    """For people to read. It never quotes a response or an exception, which may contain credentials."""
     retry_after: float = 0
     rejected: int = 0
-    """How many spans a partial success turned down."""
+    """The number of spans rejected in a partial success."""
+
+    @property
+    def accepted(self) -> bool:
+        return self.failure is None
 
 
 class Transport(Protocol):
     def send(self, spans: Sequence[Span]) -> Answer:
-        """Answers within the configured timeout, and does not raise for anything the endpoint does."""
-
-
-def open_transport(settings: Settings) -> Transport:
-    if settings.protocol == GRPC:
-        from hermes_tracing.export.over_grpc import GrpcTransport
-
-        return GrpcTransport(settings)
-    from hermes_tracing.export.over_http import HttpTransport
-
-    return HttpTransport(settings)
+        """Make one attempt. Returns within the timeout, and does not raise whatever the endpoint does."""

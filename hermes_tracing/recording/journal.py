@@ -10,8 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from hermes_tracing.model.spans import Source
 from hermes_tracing.model.values import MAX_VALUE_BYTES, clean_attributes
 from hermes_tracing.util.files import open_private
@@ -33,8 +31,6 @@ MAX_PARTS = 64
 MAX_BACKLOG_BYTES = 4_000_000
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-# Passing through makes orjson refuse such objects rather than spell out what is in them.
-_OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_PASSTHROUGH_DATACLASS | orjson.OPT_PASSTHROUGH_DATETIME
 
 
 def part_path(folder: Folder, name: str, part: int) -> Path:
@@ -64,13 +60,7 @@ class Journal:
         self._never_started: set[str] = set()
 
     def append(self, record: list[Any]) -> None:
-        try:
-            # Several times quicker than json on an agent's thread, where the processor's caches are cold.
-            line = orjson.dumps(record, None, _OPTIONS)
-            if len(line) > MAX_VALUE_BYTES or b"null" in line:  # which is also how it spells NaN
-                line = _line(record)
-        except TypeError:
-            line = _line(record)
+        line = _line(record)
         with self._mutex:
             if self._backlog or self._never_started or self._descriptor is None:
                 self._backlog += line if self._admit(record) else b""
@@ -169,7 +159,7 @@ class Journal:
 
 
 def _line(record: list[Any]) -> bytes:
-    """The slower way, which takes any value."""
+    """One record as a line of JSON. Any value is accepted."""
     try:
         text = _encode(record)
         if len(text) <= MAX_VALUE_BYTES or record[0] not in (START, END):

@@ -1,4 +1,4 @@
-"""Spans into and out of the store."""
+"""Write spans to the store and read them back."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,7 +28,7 @@ class StoredSpan(NamedTuple):
 
 
 def add_spans(store: Store, spans: Iterable[Span], *, keep_until_sent: bool = False) -> int:
-    """Store the spans whose ids are new, and say how many those were. The first write of an id wins."""
+    """Store the spans whose ids are new, and return their number. A stored span is never replaced."""
     now = clock.now_ns()
     rows = []
     source, source_id = None, 0
@@ -82,7 +82,7 @@ def spans_of_session(store: Store, session_id: str) -> list[Span]:
 
 def mark(store: Store, batch: Sequence[StoredSpan], delivery: Delivery) -> None:
     store.executemany(
-        # By id rather than by row: the store may have been replaced while the batch was on its way.
+        # Match by span id, because the store may have been replaced while the batch was being sent.
         "UPDATE spans SET delivery = ? WHERE span_id = ?",
         ((int(delivery), each.span.span_id) for each in batch),
     )
@@ -92,8 +92,14 @@ def mark_all_waiting(store: Store) -> None:
     store.execute(f"UPDATE spans SET delivery = {Delivery.WAITING} WHERE delivery != {Delivery.WAITING}")
 
 
-def count(store: Store, delivery: Delivery) -> int:
-    return int(store.execute(f"SELECT count(*) FROM spans WHERE delivery = {delivery}").fetchone()[0])
+def count(store: Store, delivery: Delivery | None = None) -> int:
+    """The number of spans in this state, or of all spans."""
+    condition = "" if delivery is None else f"WHERE delivery = {delivery}"
+    return int(store.execute(f"SELECT count(*) FROM spans {condition}").fetchone()[0])
+
+
+def is_intact(store: Store) -> bool:
+    return bool(store.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok")
 
 
 def _source_id(store: Store, source: Source) -> int:

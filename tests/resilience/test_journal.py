@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_tracing.export.sdk_spans import to_sdk
+from hermes_tracing.export.sdk_spans import encode
 from hermes_tracing.recording import collect as collecting
 from hermes_tracing.recording import journal
 from hermes_tracing.recording.collect import LOST_RECORDS, collect, remove_leftovers
@@ -21,6 +21,7 @@ from hermes_tracing.util import guard
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.locks import Lock
 from tests.resilience.support import SESSION, SOURCE, end, note, posix_only, record, start, stored
+from tests.support.otlp import decode
 
 
 @pytest.fixture
@@ -111,7 +112,7 @@ def test_no_damaged_record_holds_up_the_rest(folder, writer):
 
     spans = stored(folder)
     assert {first, last[1]} <= {span.span_id for span in spans if not span.error_type}
-    assert len(to_sdk(spans)) == len(spans)
+    assert len(decode(encode(spans).SerializeToString())) == len(spans)
     assert note(folder, LOST_RECORDS) > len(lines)
     assert not list(folder.journals.iterdir())
 

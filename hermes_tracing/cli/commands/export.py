@@ -12,7 +12,7 @@ from hermes_tracing.cli.render.output import complain, say
 from hermes_tracing.cli.render.progress import Meter
 from hermes_tracing.cli.sending import count_spans, pause_asked, send
 from hermes_tracing.doctor.advice import command_line, left_out_by_sampler, nowhere_to_send
-from hermes_tracing.export.otlp_json import encode_json
+from hermes_tracing.export import install_command, missing_packages
 from hermes_tracing.export.sender import Report
 from hermes_tracing.hermes.config import read_home_config
 from hermes_tracing.model.spans import Span
@@ -42,11 +42,15 @@ def run(options: argparse.Namespace) -> int:
     if options.all and folder.store.exists():
         with open_store(folder) as store, transaction(store):
             span_rows.mark_all_waiting(store)
-    return _conclude(options, folder, settings, send(folder, settings))
+    return _summarize(options, folder, settings, send(folder, settings))
 
 
 def _write(folder: Folder, name: str) -> int:
     path = None if name == "-" else _output_path(folder, name)
+    if missing_packages(Settings()):
+        raise CommandError(f"writing OTLP needs the OpenTelemetry packages. Run `{install_command()}`.")
+    from hermes_tracing.export.otlp_json import encode_json
+
     try:
         collect_for_command(folder)
     except OtherUsersFolderError as error:
@@ -62,7 +66,7 @@ def _write(folder: Folder, name: str) -> int:
                 meter.reach(written)
 
     with read_store(folder) as store:
-        total = store.execute("SELECT count(*) FROM spans").fetchone()[0]
+        total = span_rows.count(store)
         if not total:
             raise CommandError(f"no spans are stored in {folder.path}, so no file was written.")
         chunks = encode_json(batches())
@@ -88,7 +92,7 @@ def _output_path(folder: Folder, name: str) -> Path:
     return path
 
 
-def _conclude(options: argparse.Namespace, folder: Folder, settings: Settings, report: Report) -> int:
+def _summarize(options: argparse.Namespace, folder: Folder, settings: Settings, report: Report) -> int:
     address = printable(settings.endpoint or "")
     refused = count_spans(folder, Delivery.REFUSED)
     if report.sent:
@@ -106,15 +110,15 @@ def _conclude(options: argparse.Namespace, folder: Folder, settings: Settings, r
     if refused:
         complain(
             f"the endpoint has refused {counted(refused, 'span')}. Its log should say why; "
-            f"{command_line(existing_home(options), 'export --all')} offers them again."
+            f"{command_line(existing_home(options), 'export --all')} sends them again."
         )
     if not report.done:
         if report.retry_after:
-            advice = f"It asked us to come back in {pause_asked(report)}."
+            advice = f"The endpoint asked us to try again in {pause_asked(report)}."
         elif report.problem:
             advice = f"{command_line(existing_home(options), 'doctor')} looks for the cause."
         else:
             advice = "Try again later."
-        cause = report.problem or "another process is sending, and is getting nowhere."
+        cause = report.problem or "another process is sending, but makes no progress."
         complain(f"{cause} Still waiting: {counted(count_spans(folder, Delivery.WAITING), 'span')}. {advice}")
     return 0 if report.done and not (refused or report.rejected) else 1
