@@ -3,6 +3,7 @@ import json
 import pytest
 
 from hermes_tracing.hermes.tool_results import describe_call, describe_result
+from hermes_tracing.hermes.transcripts import steps_of
 
 
 @pytest.mark.parametrize(
@@ -43,3 +44,53 @@ def test_only_an_edit_that_took_effect_is_a_change(result, changed):
 @pytest.mark.parametrize("arguments", ['{"action": "Free text, maybe private"}', "{not json", "[]", None])
 def test_only_a_plain_word_is_recorded_as_an_action(arguments):
     assert describe_call("memory", "call", arguments)["hermes.tool.action"] is None
+
+
+def edit(name, action):
+    return {"name": name, "action": action}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "skills", "actions", "skill", "action"),
+    [
+        ({"operations": [edit("a", "patch")]}, ["a"], ["patch"], "a", "patch"),
+        ({"operations": json.dumps([edit("a", "patch")])}, ["a"], ["patch"], "a", "patch"),
+        ({"operations": [edit("a", "patch"), edit("b", "patch")]}, ["a", "b"], ["patch"] * 2, None, "patch"),
+        (
+            {"operations": [edit("a", "create"), edit("a", "patch")]},
+            ["a"] * 2,
+            ["create", "patch"],
+            "a",
+            "batch",
+        ),
+        ({"name": "a", "operations": [{"action": "delete"}]}, ["a"], ["delete"], "a", "delete"),
+        ({"operations": [7, edit(["a"], "Private text")]}, ["", ""], ["", ""], None, None),
+        (edit("a", "patch"), None, None, "a", "patch"),
+    ],
+)
+def test_each_skill_operation_is_recorded(arguments, skills, actions, skill, action):
+    found = describe_call("skill_manage", "call", json.dumps(arguments))
+    keys = ("hermes.skill.names", "hermes.skill.actions", "hermes.skill.name", "hermes.tool.action")
+    assert [found.get(key) for key in keys] == [skills, actions, skill, action]
+
+
+BRIDGED_EDIT = {"name": "skill_manage", "arguments": edit("a", "patch")}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "is_unwrapped"),
+    [
+        (BRIDGED_EDIT, True),
+        ({"calls": [BRIDGED_EDIT]}, True),
+        ({"calls": json.dumps(BRIDGED_EDIT)}, True),
+        ({"calls": [BRIDGED_EDIT, BRIDGED_EDIT]}, False),
+        ({"calls": [{"name": 7}]}, False),
+        ({"calls": "{not json"}, False),
+    ],
+)
+def test_a_transcript_names_the_tool_behind_tool_call(arguments, is_unwrapped):
+    call = {"id": "1", "function": {"name": "tool_call", "arguments": json.dumps(arguments)}}
+    result = {"role": "tool", "tool_call_id": "1", "content": '{"success": true}'}
+    (step,) = steps_of([{"role": "assistant", "tool_calls": [call]}, result])
+    found = [step.tool.get(key) for key in ("gen_ai.tool.name", "hermes.skill.name", "hermes.tool.changed")]
+    assert found == (["skill_manage", "a", True] if is_unwrapped else ["tool_call", None, None])

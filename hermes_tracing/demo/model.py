@@ -46,6 +46,15 @@ class Request:
         since = itertools.takewhile(lambda message: message["role"] != "user", reversed(self.messages))
         return sum(message["role"] == "assistant" for message in since)
 
+    @property
+    def last_tool_result(self) -> str:
+        return next((str(m.get("content")) for m in reversed(self.messages) if m["role"] == "tool"), "")
+
+    def parameters_of(self, tool: str) -> list[str]:
+        """The names of the parameters that Hermes offers for a tool."""
+        functions = (offered["function"] for offered in self.body.get("tools", ()))
+        return next((list(f["parameters"]["properties"]) for f in functions if f["name"] == tool), [])
+
     def mentions(self, text: str) -> bool:
         return any(text in str(message.get("content")) for message in self.messages)
 
@@ -65,7 +74,7 @@ class Reply:
     """With any other status, ``text`` is the error's message."""
     seconds: float = 0
     label: str = ""
-    """Not sent: a script's own note of who asked, to compare with what a tracer says."""
+    """The script's own note of who asked, for comparison with the trace. It is not sent to Hermes."""
 
     @property
     def input_tokens(self) -> int:
@@ -173,7 +182,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _send(self, status: int, body: str, content_type: str = "application/json") -> None:
         data = body.encode()
-        with suppress(ConnectionError):  # an interrupted agent hangs up
+        with suppress(ConnectionError):  # An interrupted agent closes the connection.
             self.send_response(status)
             self.send_header("content-type", content_type)
             self.send_header("content-length", str(len(data)))

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from hermes_tracing.demo.model import Reply, Request
+from hermes_tracing.hermes.tool_results import describe_result
+from hermes_tracing.model import names
 
 SKILL = "release-checklist"
 SKILL_TEXT = f"""---
@@ -33,10 +36,10 @@ SUMMARY = "Release v2.8.0 failed on a pending migration, and deploy.sh now migra
 _LOG_GOAL = "Find the first error in deploy.log."
 _MIGRATIONS_GOAL = "List the migrations that are still pending."
 _NEARLY_FULL = 180_000
-# Compression only happens when there is something to gain.
+# Padding, because Hermes only compresses a history that it can make much shorter.
 _DETAIL = "\n\n" + "The new code read a column that the database did not have yet. " * 250
 
-# Each kind reports its own count of fresh tokens, so a span under the wrong type shows in the sums.
+# Each session type gets a different token count, so a span under the wrong type changes the sums.
 FRESH_TOKENS = {"user": 2100, "subagent": 830, "review_agent": 470, "compression_split": 1300, "cron": 640}
 
 
@@ -63,17 +66,38 @@ _STEPS: dict[str, Sequence[Reply]] = {
     _LOG_GOAL: (_call("read_file", path="deploy.log"), Reply("orders.currency does not exist.")),
     _MIGRATIONS_GOAL: (_call("read_file", path="migrations.txt"), Reply("0042_add_order_currency.")),
 }
-_REVIEW = (
-    _call("skill_view", name=SKILL),
-    _call(
-        "skill_manage",
-        action="patch",
-        name=SKILL,
-        old_string="2. Deploy to staging.",
-        new_string="2. Apply pending migrations, then deploy to staging.",
-    ),
-    Reply("Added the migration step to the checklist."),
-)
+_PATCH = {
+    "action": "patch",
+    "name": SKILL,
+    "old_string": "2. Deploy to staging.",
+    "new_string": "2. Apply pending migrations, then deploy to staging.",
+}
+_ADD_NOTE = {
+    "action": "write_file",
+    "name": SKILL,
+    "file_path": "references/migrations.md",
+    "file_content": "Apply pending migrations before deploying to staging.\n",
+}
+
+
+def _review_step(request: Request) -> Reply:
+    """View the skill and patch it. Hermes 0.20.1 refuses the patch, so then add a note to the skill."""
+    if request.step == 0:
+        return _call("skill_view", name=SKILL)
+    if request.step > 1 and describe_result("skill_manage", request.last_tool_result)[names.TOOL_CHANGED]:
+        return Reply("Added the migration step to the checklist.")
+    if request.step > 2:
+        return Reply("Hermes refused the edit, so the checklist is unchanged.")
+    edit = _PATCH if request.step == 1 else _ADD_NOTE
+    if "operations" in request.parameters_of("skill_manage"):
+        return _call("skill_manage", operations=[edit])
+    return _call("skill_manage", **edit)
+
+
+def skill_was_edited(home: Path) -> bool:
+    """Whether the review's edit reached the skill's folder."""
+    files = (home / "skills" / SKILL).rglob("*.md")
+    return any("pending migrations" in path.read_text(encoding="utf-8") for path in files)
 
 
 class Story:
@@ -98,7 +122,7 @@ class Story:
 
     def _next(self, request: Request) -> tuple[str, Reply]:
         if request.is_review:
-            return "review_agent", _REVIEW[request.step]
+            return "review_agent", _review_step(request)
         if request.prompt in (_LOG_GOAL, _MIGRATIONS_GOAL):
             return "subagent", _STEPS[request.prompt][request.step]
         if CRON_PROMPT in request.prompt:

@@ -1,4 +1,4 @@
-"""What a tool call's arguments and result say about it, for live calls and old transcripts alike."""
+"""Derive a tool span's attributes from the call's arguments and result, live or in an old transcript."""
 
 import json
 import re
@@ -9,6 +9,10 @@ from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes
 
 _EDITING_TOOLS = ("skill_manage", "memory")
 _DESCRIBED_TOOLS = (*_EDITING_TOOLS, "skill_view")
+_BRIDGE_TOOL = "tool_call"
+_BATCH = "batch"
+# The longest array that a span may hold. Hermes refuses a call with more than 20 operations.
+_MAX_OPERATIONS = 32
 _LABEL = re.compile(r"[a-z_]{1,32}")
 _FAILURE_HINT = re.compile(r'"(?:success": ?false|error": ?+(?!null)|exit_code": ?[-1-9])')
 _RAISED = ("Error executing tool", "Error: ")
@@ -18,32 +22,67 @@ _DUPLICATE_MEMORY = "Entry already exists"
 
 
 def parse_arguments(arguments: object) -> dict[str, Any]:
-    """A model's arguments, which may be a JSON text, or nonsense."""
+    """A call's arguments, given as a dict or as JSON text. Anything else counts as no arguments."""
     return arguments if isinstance(arguments, dict) else _leading_object(arguments)
 
 
+def unwrap_call(tool: str, arguments: object) -> tuple[str, object]:
+    """The real tool and arguments of a call that the model made through Hermes's ``tool_call`` tool.
+
+    Other calls are returned unchanged. So is a ``tool_call`` that still has several entries: Hermes splits
+    those that it runs locally into one call each before it stores them.
+    """
+    if tool == _BRIDGE_TOOL:
+        given = parse_arguments(arguments)
+        # Up to 0.20 the name and arguments are at the top level. 0.22 puts them in a list.
+        calls = given.get("calls")
+        match [given] if calls is None else _as_list(calls):
+            case [{"name": str(name)} as call] if name.strip():
+                return name.strip(), call.get("arguments")
+    return tool, arguments
+
+
 def describe_call(tool: str, call_id: str | None, arguments: object) -> Attributes:
-    """The attributes of a tool span that are known at its start. Arguments are content, bar these few."""
+    """The attributes that are known when a tool call starts.
+
+    Arguments count as content, so only skill names, actions and the memory target are taken from them.
+    """
     attributes: Attributes = {names.OPERATION: names.TOOL, names.TOOL_NAME: tool, names.TOOL_CALL_ID: call_id}
     if tool not in _DESCRIBED_TOOLS:
         return attributes
     given = parse_arguments(arguments)
-    action = "view" if tool == "skill_view" else "batch" if given.get("operations") else given.get("action")
+    if tool == "skill_manage" and (operations := _as_list(given.get("operations"))):
+        return attributes | _describe_operations(operations, given.get("name"))
+    action = "view" if tool == "skill_view" else _BATCH if given.get("operations") else given.get("action")
     attributes[names.TOOL_ACTION] = _label(action)
     if tool == "memory":
         attributes[names.MEMORY_TARGET] = _label(given.get("target") or "memory")
     elif isinstance(given.get("name"), str):
-        attributes[names.SKILL_NAME] = given["name"][:MAX_NAME_BYTES]
+        attributes[names.SKILL_NAME] = _skill_name(given["name"])
     return attributes
 
 
+def _describe_operations(operations: list[Any], default_name: object) -> Attributes:
+    """Describe the form of ``skill_manage`` from 0.22, in which one call can edit several skills."""
+    entries = [entry if isinstance(entry, dict) else {} for entry in operations[:_MAX_OPERATIONS]]
+    # An invalid name or action becomes "", which keeps the two arrays aligned.
+    skills = [_skill_name(entry.get("name") or default_name) for entry in entries]
+    actions = [_label(entry.get("action")) or "" for entry in entries]
+    return {
+        names.SKILL_NAMES: skills,
+        names.SKILL_ACTIONS: actions,
+        names.SKILL_NAME: (skills[0] or None) if len(set(skills)) == 1 else None,
+        names.TOOL_ACTION: (actions[0] or None) if len(set(actions)) == 1 else _BATCH,
+    }
+
+
 def describe_result(tool: str, result: object) -> Attributes:
-    """The attributes of a tool span that its result decides."""
+    """The attributes that depend on a tool call's result."""
     attributes: Attributes = {}
     if error_type := _error_type(result):
         attributes[names.ERROR_TYPE] = error_type
     if tool in _EDITING_TOOLS:
-        # An edit that awaits approval succeeds without changing anything, and so does a duplicate.
+        # Hermes reports success without a change for an edit that awaits approval, and for a duplicate.
         outcome = _leading_object(result)
         is_idle = outcome.get("staged") or str(outcome.get("message")).startswith(_DUPLICATE_MEMORY)
         attributes[names.TOOL_CHANGED] = outcome.get("success") is True and not is_idle
@@ -68,7 +107,7 @@ def _error_type(result: object) -> str | None:
 
 
 def _leading_object(text: object) -> dict[str, Any]:
-    """Hermes may append hints for the model after a result's JSON."""
+    """Parse the JSON object at the start of the text. Hermes may append hints for the model after it."""
     if not isinstance(text, str):
         return {}
     try:
@@ -76,6 +115,20 @@ def _leading_object(text: object) -> dict[str, Any]:
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
+
+
+def _as_list(value: object) -> list[Any]:
+    """Read a list argument as Hermes does: a model may send it as JSON text, or send one item alone."""
+    if isinstance(value, str):
+        try:
+            value = json.loads(value)
+        except (ValueError, RecursionError):
+            return []
+    return value if isinstance(value, list) else [value] if isinstance(value, dict) else []
+
+
+def _skill_name(value: object) -> str:
+    return value[:MAX_NAME_BYTES] if isinstance(value, str) else ""
 
 
 def _label(value: object) -> str | None:

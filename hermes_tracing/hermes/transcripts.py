@@ -1,11 +1,11 @@
-"""The shape of a list of messages, from a file or from state.db. Texts leave here only as digests."""
+"""Summarise a list of messages from a file or from state.db. Message text is only returned as digests."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import dropwhile, islice
 from typing import Any, NamedTuple
 
-from hermes_tracing.hermes.tool_results import describe_call, describe_result, parse_arguments
+from hermes_tracing.hermes.tool_results import describe_call, describe_result, parse_arguments, unwrap_call
 from hermes_tracing.model.names import TOOL_NAME
 from hermes_tracing.model.values import Attributes
 
@@ -14,10 +14,10 @@ Message = dict[str, Any]
 OPENING_MESSAGES = 16
 """Compression keeps a few messages ahead of its summary, so the summary is among these."""
 
-# The only texts that the classifier knows. They break ties, and never overrule structure.
+# The only prompt texts that the classifier uses. They break ties but never override structural evidence.
 _REVIEW_OPENING = "Review the conversation above"
 _REVIEW_KINDS = {"consider saving": "memory", "update the skill": "skills", "update two": "both"}
-# The last is that of a message which has had the summary appended to it.
+# The last label starts an existing message into which Hermes has merged the summary.
 _SUMMARY_LABELS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY", "[PRIOR CONTEXT")
 _KEPT_REPLIES = 64
 _DIGESTED_CHARACTERS = 2000
@@ -25,12 +25,12 @@ _DIGESTED_CHARACTERS = 2000
 
 class Opening(NamedTuple):
     prompt: str | None
-    """The first user message."""
+    """A digest of the first user message."""
     exchange: str | None
-    """That and the answer to it, which only a copy of the conversation shares."""
+    """A digest of that message and its answer. Only copies of the same conversation share it."""
     has_summary: bool
     is_dialogue: bool
-    """Someone spoke again after a finished answer, which nobody does to a subagent."""
+    """A user message follows a finished answer. That never happens in a subagent's transcript."""
 
 
 class Step(NamedTuple):
@@ -82,14 +82,14 @@ def last_reply(messages: Sequence[Message]) -> str | None:
 
 
 def replies_after_summary(messages: Iterable[Message]) -> list[str]:
-    """The first of them, among which are those that compression kept."""
+    """Keys of the first replies after the summary. They include the replies that compression kept."""
     later = dropwhile(lambda message: not _is_summary(message), messages)
     replies = (message for message in later if message.get("role") == "assistant")
     return list(islice(map(_reply_key, replies), _KEPT_REPLIES))
 
 
 def goals_of(messages: Iterable[Message]) -> list[str]:
-    """What was delegated. Each goal becomes a subagent's first prompt, word for word."""
+    """Digests of the delegated goals. Each goal becomes a subagent's first prompt, word for word."""
     goals = []
     for message in messages:
         if "tool_calls" in message:
@@ -106,7 +106,7 @@ def prompt_positions(messages: Sequence[Message]) -> list[int]:
 
 
 def review_position(messages: Sequence[Message], prompts: Sequence[int]) -> int | None:
-    """Where a last turn begins that reads like a review. Hermes may add a nudge or two within it."""
+    """The index of the review prompt, if the last turn is a review. Up to two nudges may follow it."""
     for index in reversed(prompts[-3:]):
         if text_of(messages[index]).startswith(_REVIEW_OPENING):
             return index
@@ -138,7 +138,7 @@ def steps_of(messages: Iterable[Message]) -> list[Step]:
         elif role == "assistant":
             for call_id, tool, arguments in _calls(message):
                 call = unanswered[call_id] = describe_call(tool, call_id or None, arguments)
-                # Not the arguments, which compression shortens in its copy.
+                # The key leaves out the arguments, because compression shortens them in its copy.
                 steps.append(Step(f"{tool} {call_id}", time, call))
     return steps
 
@@ -156,4 +156,4 @@ def _calls(message: Message) -> Iterator[tuple[str, str, object]]:
     for call in calls if isinstance(calls, list) else ():
         function = call.get("function", call) if isinstance(call, dict) else None
         if isinstance(function, dict) and isinstance(name := function.get("name"), str):
-            yield str(call.get("id") or ""), name, function.get("arguments")
+            yield str(call.get("id") or ""), *unwrap_call(name, function.get("arguments"))
