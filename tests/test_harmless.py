@@ -17,6 +17,61 @@ def converse(session_id):
     return [result["final_response"], result["completed"], todo, len(result["messages"]), len(compressed)]
 """
 
+# Finds our functions by watching a healthy conversation, so that no module can be left out or misnamed.
+SABOTAGE = """
+import hermes_tracing, types
+from collections import defaultdict
+
+PACKAGE = os.path.dirname(hermes_tracing.__file__)
+DEEPEST = 6
+converse("warm-up")  # Imports, and work that is done once.
+depths = defaultdict(set)
+
+def is_ours(frame):
+    return frame.f_code.co_filename.startswith(PACKAGE) and "demo" not in frame.f_globals["__name__"]
+
+def note_call(frame, event, argument):
+    is_our_thread = threading.current_thread().name.startswith("hermes-tracing")
+    if event == "call" and is_ours(frame) and not is_our_thread:
+        depth, caller = 0, frame.f_back
+        while caller and is_ours(caller):
+            depth, caller = depth + 1, caller.f_back
+        depths[frame.f_code].add(min(depth, DEEPEST))
+
+threading.settrace(note_call)
+sys.settrace(note_call)
+results = {"healthy": converse("healthy")}
+sys.settrace(None)
+threading.settrace(None)
+
+def broken(*args, **kwargs):
+    raise RuntimeError("sabotage")
+
+# Depth 0 is what Hermes calls. Those functions hold the guards, so they and the guard stay intact.
+from hermes_tracing.util.guard import guard
+guard_file = guard.report.__code__.co_filename
+with guard:
+    sys.settrace(lambda frame, *_: depths.pop(frame.f_code, None) and None)
+    guard.report(RuntimeError("sabotage"))
+    sys.settrace(None)
+used = {code: min(found) for code, found in depths.items() if min(found) and code.co_filename != guard_file}
+functions = [f for f in gc.get_objects() if type(f) is types.FunctionType and f.__code__ in used]
+modules_broken = set()
+for depth in sorted(set(used.values())):
+    originals = {f: f.__code__ for f in functions if used[f.__code__] == depth and not f.__closure__}
+    for function, code in originals.items():
+        function.__code__ = broken.__code__
+        modules_broken.add(code.co_filename)
+    results[depth] = converse(f"broken-{depth}")
+    for function, code in originals.items():
+        function.__code__ = code
+report(
+    results=results,
+    modules_used=sorted({code.co_filename for code in used}),
+    modules_broken=sorted(modules_broken),
+)
+"""
+
 
 def script(request):
     if request.prompt != "Go." or request.step:
@@ -25,47 +80,21 @@ def script(request):
 
 
 def test_exceptions_in_our_code_never_reach_the_agent(hermes, model):
-    """Module after module, every function is made to raise while real conversations run."""
+    """Make our functions raise, one call depth at a time, while real conversations run.
+
+    A failure near the surface keeps the code below it from running, so each depth needs its own run.
+    """
     model.script = script
     hermes.faults_expected = True
     hermes.configure(sessions={"write_json_snapshots": True}, tracing={"capture_content": True})
-    reported = hermes.python(
-        CONVERSATION
-        + """
-import gc, types
-
-results = {"healthy": converse("healthy")}
-
-def broken(*args, **kwargs):
-    raise RuntimeError("sabotage")
-
-def functions_of(module):
-    # Closures are the wrappers themselves, and _end and _finish are parts of them that only hold guards.
-    return [
-        each for each in gc.get_objects()
-        if type(each) is types.FunctionType and each.__module__ == module and not each.__closure__
-        and each.__qualname__ not in ("_end", "_finish", "before_tool", "after_tool")
-    ]
-
-# Grouped by depth: a failure near the surface would keep the deeper code from running at all.
-for group in ("capture.arguments", "capture.agents", "capture.hosts capture.features", "capture.turn",
-              "capture.model_calls capture.tool_calls capture.compression trajectories.writer",
-              "hermes.tool_results capture.content masking.messages", "recording.journal"):
-    originals = {f: f.__code__ for name in group.split() for f in functions_of(f"hermes_tracing.{name}")}
-    assert originals
-    for function in originals:
-        function.__code__ = broken.__code__
-    results[group] = converse(f"broken-{len(results)}")
-    for function, code in originals.items():
-        function.__code__ = code
-report(results=results)
-"""
-    )
+    reported = hermes.python(CONVERSATION + SABOTAGE)
     results = reported["results"]
+    assert reported["modules_broken"] == reported["modules_used"]
+    assert len(reported["modules_used"]) > 15 and len(results) > 4
     assert results["healthy"][:2] == ["Done.", True]
     assert results == dict.fromkeys(results, results["healthy"])
     faults = (hermes.home / "tracing" / "faults.log").read_text()
-    assert faults.count("internal error, RuntimeError") >= len(results) - 1
+    assert faults.count("internal error, RuntimeError") >= len(results)
     assert "sabotage" not in hermes.last.stdout + faults
     assert "tracing" not in hermes.last.stdout
 

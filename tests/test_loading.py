@@ -15,8 +15,13 @@ report(hooks={name: sum("hermes_tracing" in f.__module__ for f in hooks[name]) f
 
 WAYS = {
     "halfway through importing run_agent": "import run_agent",
-    "before importing run_agent": """
+    "before importing run_agent, beside a finder that has no find_spec": """
+class LegacyFinder:
+    def find_module(self, name, path=None):
+        return None
+
 from hermes_cli.plugins import discover_plugins
+sys.meta_path.insert(0, LegacyFinder())
 discover_plugins()
 assert "run_agent" not in sys.modules and "hermes_tracing.plugin" in sys.modules
 """,
@@ -60,6 +65,7 @@ def test_one_turn_is_traced_once(hermes, receiver, way):
     assert {name: count for name, count in hooks.items() if count} == {
         "pre_tool_call": 1,
         "post_tool_call": 1,
+        **({} if "alone" in way else {"pre_llm_call": 1}),
     }
 
 

@@ -80,12 +80,12 @@ class Breaking(scripted._Handler):
 
 def play(request, workdir):
     prompt = request.prompt
-    if request.is_auxiliary:
+    if request.is_auxiliary or "maximum number of" in prompt:  # From 0.22 the closing call offers tools.
         if request.mentions("limit-refused"):
             return Reply("No such key.", status=401)
         return Reply("So far.", fresh_tokens=50_000)
     if prompt.startswith("limit"):
-        return Reply(calls=[("todo", {})])
+        return Reply(calls=[("skills_list", {})])
     if prompt == "fallback" and request.body["model"] != "spare":
         return Reply("No such key.", status=401)
     if prompt == "broken" and not request.step:
@@ -134,7 +134,7 @@ def test_a_refused_closing_call_fails_the_turn(run):
     assert outline(run.spans("limit-refused"))[1:] == [
         "  invoke_agent user !turn_failed",
         "    chat scripted",
-        "    execute_tool todo",
+        "    execute_tool skills_list",
         "    chat scripted !401",
     ]
 

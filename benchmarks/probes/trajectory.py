@@ -32,13 +32,13 @@ def main() -> None:
     theirs._session_json_enabled = True
     # Hermes would skip every write that is shorter than the file of an earlier run.
     (theirs.logs_dir / "session_theirs.json").unlink(missing_ok=True)
-    state = identify(ours)
-    assert state
+    traced = identify(ours)
+    assert traced
     our_times, their_times = [], []
     for length in range(len(messages) - _WRITES, len(messages) + 1):
         history = messages[:length]
         start = perf_counter()
-        own_files.save(ours, state, history)
+        own_files.save(ours, traced, history)
         our_times.append(perf_counter() - start)
         start = perf_counter()
         type(theirs)._save_session_log.__wrapped__(theirs, history)

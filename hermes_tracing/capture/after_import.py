@@ -1,8 +1,8 @@
-"""Run something as soon as a module has been imported, even if its import is already under way.
+"""Run a function as soon as a module has been imported, even if its import is already under way.
 
 Hermes usually discovers plugins halfway through importing ``run_agent``, when ``AIAgent`` does not exist
-yet. Ordinary import hooks come too late for that. What remains is the flag that the import system clears
-on a module's spec once the module has run, so that is what we watch.
+yet. An import hook installed at that point is never called. Instead we watch the ``_initializing`` flag on
+the module's spec, which the import system clears when the module has finished running.
 """
 
 import sys
@@ -14,7 +14,7 @@ from hermes_tracing.util.guard import guard
 
 
 def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
-    """``action`` may run more than once."""
+    """Call ``action`` with the module, now or when its import ends. It may be called more than once."""
     module = sys.modules.get(name)
     if module is None:
         if not any(isinstance(finder, _Watcher) and finder.name == name for finder in sys.meta_path):
@@ -23,7 +23,7 @@ def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
     spec = module.__spec__
     if spec and getattr(spec, "_initializing", False):
         _watch(spec, action)
-    # Asked again, since the import may have ended on another thread meanwhile.
+    # Check again, because another thread may have finished the import in the meantime.
     if not getattr(spec, "_initializing", False):
         action(module)
 
@@ -31,7 +31,7 @@ def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
 def _watch(spec: ModuleSpec, action: Callable[[ModuleType], None]) -> None:
     class WatchedSpec(ModuleSpec):
         def __setattr__(self, name: str, value: object) -> None:
-            # After a failed import the module is gone again.
+            # If the import failed, the module has been removed from sys.modules.
             if name == "_initializing" and not value and self.name in sys.modules:
                 with guard:
                     action(sys.modules[self.name])
@@ -41,7 +41,10 @@ def _watch(spec: ModuleSpec, action: Callable[[ModuleType], None]) -> None:
 
 
 class _Watcher:
-    """Finds nothing itself. It stays in ``sys.meta_path``, which other threads may be walking."""
+    """An import finder that asks the other finders for one module's spec, and then watches that spec.
+
+    It is never removed from ``sys.meta_path``, because other threads may be iterating over that list.
+    """
 
     def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
         self.name = name
@@ -53,6 +56,9 @@ class _Watcher:
         if fullname != self.name:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            if not hasattr(finder, "find_spec"):
+                # A legacy finder, which only has find_module. Skip it, as Python does from 3.12.
+                continue
             if spec := finder.find_spec(fullname, path, target):
                 with guard:
                     _watch(spec, self._action)

@@ -1,10 +1,9 @@
-"""Work out which session an agent object is, from structure alone.
+"""Work out which session an agent object belongs to, from how it was built and never from its prompts.
 
-State is kept per object, because one id spans several objects (gateway, resume, reviews) and one object
-several ids (compression, /new, /branch).
+State is kept per object rather than per id. Several objects can share an id (gateway, resume, reviews), and
+one object can go through several ids (compression, /new, /branch).
 """
 
-import re
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -16,6 +15,7 @@ from weakref import WeakKeyDictionary
 from hermes_tracing.capture import features, hosts
 from hermes_tracing.capture.arguments import argument
 from hermes_tracing.hermes.home import profile_name
+from hermes_tracing.hermes.ids import cron_job_of
 from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.model.spans import SpanRef
@@ -23,12 +23,18 @@ from hermes_tracing.recording.per_home import home_of, recorders
 from hermes_tracing.recording.recorder import Recorder, running_turn
 from hermes_tracing.util.guard import guard
 
-_CRON_ID = re.compile(r"cron_(.+)_\d{8}_\d{6}")
 _TYPE_BY_PLATFORM = {"cron": SessionType.CRON, "curator": SessionType.REVIEW_AGENT}
 
 
+class TracedSession(NamedTuple):
+    """The session that an agent is in, and the recorder of its home."""
+
+    recorder: Recorder
+    session: Identity
+
+
 class Spawn(NamedTuple):
-    """What a parent was doing as it started a child. The child may run when all that is long over."""
+    """What the parent was doing when it started a child. Saved, because the child may run much later."""
 
     recorder: Recorder
     parent: Identity
@@ -37,37 +43,46 @@ class Spawn(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class AgentState:
+class _AgentState:
     first_id: str
-    """As constructed: Hermes then pins the parent's id on a review."""
+    """The id at construction. Hermes later replaces a review's id with its parent's."""
     spawn: Spawn | None = None
     trigger: str | None = None
     background_parent_id: str | None = None
     recorder: Recorder | None = None
     session: Identity | None = None
     hermes_id: str | None = None
-    """What the agent called itself when ``session`` was worked out."""
+    """The agent's ``session_id`` when ``session`` was worked out."""
+    adopted_id: str | None = None
+    """The last continuation that the agent moved to without having created it."""
 
 
-_states: WeakKeyDictionary[Any, AgentState] = WeakKeyDictionary()
+_states: WeakKeyDictionary[Any, _AgentState] = WeakKeyDictionary()
 
-# Reviews are built on a new thread, which inherits no context before 0.18. Each waits here with the
-# identity of the message list that it will be given. One that never starts is pushed out in the end.
-_awaited_reviews: deque[tuple[int, str, Spawn]] = deque(maxlen=256)
+
+class _RequestedReview(NamedTuple):
+    messages_key: tuple[int, int] | None
+    parent_id: str
+    spawn: Spawn
+
+
+# Reviews are built on a new thread, which inherits no context before 0.18, so each request waits here until
+# its agent runs. The length is limited because some requests never start a review.
+_requested_reviews: deque[_RequestedReview] = deque(maxlen=256)
 
 
 def wrap_init(original: Callable[..., None]) -> Callable[..., None]:
     def init(agent: Any, *args: Any, **kwargs: Any) -> None:
         is_background, came_from = False, None
         with guard:
-            # Asked first: construction is slow, and meanwhile the user may move to another session.
+            # Ask before construction, which is slow enough for the user to move to another session.
             is_background, came_from = hosts.background_origin(kwargs.get("session_id"))
         original(agent, *args, **kwargs)
         with guard:
             trigger = "background" if is_background else "batch" if hosts.is_batch_worker() else None
             turn = running_turn.get()
             spawn = Spawn(turn.span.recorder, turn.span.session, turn.spawning_span) if turn else None
-            _states[agent] = AgentState(agent.session_id, spawn, trigger, came_from)
+            _states[agent] = _AgentState(agent.session_id, spawn, trigger, came_from)
 
     return init
 
@@ -75,15 +90,15 @@ def wrap_init(original: Callable[..., None]) -> Callable[..., None]:
 def wrap_spawn_review(original: Callable[..., Any]) -> Callable[..., Any]:
     def spawn_review(agent: Any, *args: Any, **kwargs: Any) -> Any:
         with guard:
-            _await_review(agent, args, kwargs)
+            _note_review_request(agent, args, kwargs)
         return original(agent, *args, **kwargs)
 
     return spawn_review
 
 
-def identify(agent: Any, history: object = None) -> AgentState | None:
-    """The agent's state, with its present session. ``None`` if its profile is not traced."""
-    state = _states.get(agent) or _states.setdefault(agent, AgentState(agent.session_id))
+def identify(agent: Any, history: object = None) -> TracedSession | None:
+    """The agent's current session, or ``None`` if its profile is not traced."""
+    state = _state_of(agent)
     if state.recorder is None:
         state.spawn = _spawn_of(agent, state, history)
         state.recorder = state.spawn.recorder if state.spawn else recorders.for_home(_home(agent))
@@ -92,68 +107,94 @@ def identify(agent: Any, history: object = None) -> AgentState | None:
     if state.session is None or state.hermes_id != agent.session_id:
         state.session = _session_of(agent, state, state.recorder)
         state.hermes_id = agent.session_id
-    return state
+    return TracedSession(state.recorder, state.session)
 
 
-def _await_review(agent: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    state = identify(agent)
-    if not (state and state.recorder and state.session):
+def note_adoption(agent: Any) -> None:
+    _state_of(agent).adopted_id = agent.session_id
+
+
+def has_adopted_its_session(agent: Any) -> bool:
+    """Whether the agent's current id is a continuation that some other agent created."""
+    return bool(_state_of(agent).adopted_id == agent.session_id)
+
+
+def _state_of(agent: Any) -> _AgentState:
+    return _states.get(agent) or _states.setdefault(agent, _AgentState(agent.session_id))
+
+
+def _note_review_request(agent: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    traced = identify(agent)
+    if traced is None:
         return
+    recorder, session = traced
     memory = argument(args, kwargs, 1, "review_memory")
     skills = argument(args, kwargs, 2, "review_skills")
     kind = "both" if memory and skills else "memory" if memory else "skills"
     turn = running_turn.get()
-    if turn and turn.span.session.session_id == state.session.session_id:
-        spawn = Spawn(state.recorder, turn.span.session, turn.span.ref, kind)
+    if turn and turn.span.session.session_id == session.session_id:
+        spawn = Spawn(recorder, turn.span.session, turn.span.ref, kind)
     else:
-        spawn = Spawn(state.recorder, state.recorder.latest_segment(state.session), None, kind)
-    _awaited_reviews.append((id(argument(args, kwargs, 0, "messages_snapshot")), agent.session_id, spawn))
+        spawn = Spawn(recorder, recorder.latest_segment(session), None, kind)
+    key = _key_of(argument(args, kwargs, 0, "messages_snapshot"))
+    _requested_reviews.append(_RequestedReview(key, agent.session_id, spawn))
 
 
-def _spawn_of(agent: Any, state: AgentState, history: object) -> Spawn | None:
-    parent_id = getattr(agent, "_parent_session_id", None)
+def _key_of(messages: object) -> tuple[int, int] | None:
+    """Recognise a list without keeping it alive. Its address alone could be reused by a later list."""
+    return (id(messages), id(messages[-1])) if isinstance(messages, list) and messages else None
+
+
+def _claim_review_request(parent_id: str | None, history: object) -> Spawn | None:
+    """Take the request that passed this very message list, or else the parent's newest request.
+
+    The list differs for a review on another model, which gets a digest, and on 0.22, which copies it.
+    """
+    key = _key_of(history)
+    newest_first = list(_requested_reviews)[::-1]
+    for request in sorted(newest_first, key=lambda r: (r.parent_id != parent_id, r.messages_key != key)):
+        if request.parent_id == parent_id or (key and request.messages_key == key):
+            with suppress(ValueError):  # Another review claimed it first.
+                _requested_reviews.remove(request)
+                return request.spawn
+    return None
+
+
+def _spawn_of(agent: Any, state: _AgentState, history: object) -> Spawn | None:
     if features.is_review_of_a_session(agent):
-        newest_first = list(_awaited_reviews)[::-1]
-        # A review on another model gets a digest instead of the list itself.
-        for entry in sorted(newest_first, key=lambda entry: (entry[1] != parent_id, entry[0] != id(history))):
-            if entry[1] == parent_id or entry[0] == id(history):
-                with suppress(ValueError):  # another review was quicker
-                    _awaited_reviews.remove(entry)
-                    return entry[2]
-        return None
-    # A copied context may name an agent that merely happened to be running.
+        return _claim_review_request(agent._parent_session_id, history)
+    # Only a subagent is a child of the running turn. Other agents may just have inherited its context.
     is_child = state.spawn and features.is_subagent(agent)
     return state.spawn if is_child else None
 
 
 def _home(agent: Any) -> Path:
-    # The home can be local to a context, and this is the one that the agent was built in.
+    # A gateway can serve several homes. logs_dir shows which one the agent was built for.
     sessions = getattr(agent, "logs_dir", None)
     return Path(sessions).parent if sessions else hosts.current_home()
 
 
-def _session_of(agent: Any, state: AgentState, recorder: Recorder) -> Identity:
+def _session_of(agent: Any, state: _AgentState, recorder: Recorder) -> Identity:
     kind = _type_of(agent) if state.session is None else None
     session_id = state.first_id if kind is SessionType.REVIEW_AGENT else agent.session_id
     if kind is SessionType.REVIEW_AGENT and session_id == getattr(agent, "_parent_session_id", None):
-        # We were not there for its construction, so its own id is lost.
+        # We attached after the review was constructed, so its own id is unknown. Make one up.
         session_id = f"{session_id}_review_{id(agent):x}"
     if known := recorder.find(session_id):
         return known
     is_child = kind in (SessionType.SUBAGENT, SessionType.REVIEW_AGENT)
-    if not is_child and state.trigger != "background" and (old := _adopt(recorder, session_id)):
+    if not is_child and state.trigger != "background" and (old := _from_history(recorder, session_id)):
         return old
 
     kind = kind or _type_of(agent)
     spawn = state.spawn if is_child else None
     parent_id = getattr(agent, "_parent_session_id", None) if is_child else state.background_parent_id
     parent = spawn.parent if spawn else _parent_by_id(recorder, parent_id, agent) if parent_id else None
-    cron_id = _CRON_ID.fullmatch(session_id) if kind is SessionType.CRON else None
     details = {
         names.PLATFORM: agent.platform or None,
         names.PROFILE: profile_name(home_of(recorder)),
         names.TRIGGER: _trigger_of(agent, state, kind),
-        names.CRON_JOB: cron_id[1] if cron_id else None,
+        names.CRON_JOB: cron_job_of(session_id) if kind is SessionType.CRON else None,
         names.REVIEW_KIND: spawn.review_kind if spawn else None,
     }
     return recorder.publish(
@@ -178,15 +219,15 @@ def _type_of(agent: Any) -> SessionType:
     return _TYPE_BY_PLATFORM.get(agent.platform, SessionType.USER)
 
 
-def _trigger_of(agent: Any, state: AgentState, kind: SessionType) -> str | None:
+def _trigger_of(agent: Any, state: _AgentState, kind: SessionType) -> str | None:
     if kind is not SessionType.USER:
         return "curator" if agent.platform == "curator" and not state.spawn else None
     return state.trigger or ("kanban" if hosts.is_kanban_worker() else None)
 
 
 def _parent_by_id(recorder: Recorder, parent_id: str, child: Any) -> Identity:
-    """A parent that has had no traced turn, such as a conversation that opens with /background."""
-    parent = recorder.find(parent_id) or _adopt(recorder, parent_id)
+    """Find the parent, or create it if it has had no turn yet, as when a chat opens with /background."""
+    parent = recorder.find(parent_id) or _from_history(recorder, parent_id)
     if parent is None:
         platform = None if child.platform == "subagent" else child.platform
         details = {names.PLATFORM: platform, names.PROFILE: profile_name(home_of(recorder))}
@@ -196,8 +237,8 @@ def _parent_by_id(recorder: Recorder, parent_id: str, child: Any) -> Identity:
     return recorder.latest_segment(parent)
 
 
-def _adopt(recorder: Recorder, session_id: str) -> Identity | None:
-    # Kept out of Hermes's start-up.
+def _from_history(recorder: Recorder, session_id: str) -> Identity | None:
+    # Imported late to keep Hermes's start-up fast.
     from hermes_tracing.history.adoption import adopt
 
     return adopt(recorder, home_of(recorder), session_id)

@@ -1,4 +1,4 @@
-"""Hermes's signatures keep growing, so wrappers pass everything through and only peek."""
+"""Read one argument of a wrapped call. Wrappers pass all arguments on, as Hermes's signatures change."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

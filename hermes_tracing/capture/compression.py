@@ -4,57 +4,61 @@ from collections.abc import Callable
 from typing import Any
 
 from hermes_tracing.capture import features, own_files
-from hermes_tracing.capture.agents import AgentState, identify
+from hermes_tracing.capture.agents import TracedSession, has_adopted_its_session, identify
 from hermes_tracing.capture.arguments import argument
 from hermes_tracing.capture.turn import turn_of
 from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.model.spans import error_type_of
-from hermes_tracing.recording.recorder import OpenSpan, Recorder
+from hermes_tracing.recording.recorder import OpenSpan
 from hermes_tracing.util.guard import guard
 
 
 class _Compression:
-    def __init__(
-        self, agent: Any, state: AgentState, recorder: Recorder, session: Identity, messages: list[Any]
-    ) -> None:
+    def __init__(self, agent: Any, traced: TracedSession, messages: list[Any]) -> None:
         self._agent = agent
-        self._state = state
         self._messages = list(messages)
         self._id_before = agent.session_id
         self._turn = turn_of(agent)
         attributes = {names.MESSAGES_BEFORE: len(messages)}
         if self._turn:
-            self._turn.settle_model_call()
+            self._turn.end_model_call()
             self._turn.follow_session()
             with guard:
-                # Hermes would never replace a long file of ours with its own, compacted one.
+                # Save the full history first, except where Hermes will write this same file afterwards.
+                # It never replaces a file with a shorter transcript, so ours would block its writes.
                 if features.splits_when_compressed(agent) or not features.hermes_writes_file(agent):
-                    own_files.save(agent, state, messages)
+                    own_files.save(agent, traced, messages)
             self._span = self._turn.span.child(names.COMPRESS, attributes)
         else:
-            session = recorder.segment_for_turn(session)
-            self._span = OpenSpan(recorder, session, session.span_id, names.COMPRESS, attributes)
+            session = traced.recorder.segment_for_turn(traced.session)
+            self._span = OpenSpan(traced.recorder, session, session.span_id, names.COMPRESS, attributes)
 
     def end(self, result: object, error: BaseException | None) -> None:
         messages = result[0] if isinstance(result, tuple) and isinstance(result[0], list) else None
-        is_split = self._agent.session_id != self._id_before
-        changed = messages is not None and messages != self._messages
+        outcome = self._outcome(messages)
         self._span.end(
             {
-                names.COMPRESS_OUTCOME: "split" if is_split else "in_place" if changed else "unchanged",
+                names.COMPRESS_OUTCOME: outcome,
                 names.MESSAGES_AFTER: None if messages is None else len(messages),
                 names.ERROR_TYPE: error_type_of(error) if error else None,
             }
         )
-        if is_split:
-            self._continue_in_new_session()
-            # A turn writes the file as it ends. Without one we may have been given only part of the history,
-            # which will do for a new file but must not replace a whole one.
-            if not self._turn:
-                own_files.save(self._agent, self._state, messages)
+        if outcome == "split":
+            self._publish_split()
+        if self._turn:
+            self._turn.follow_session()
+        elif outcome == "split" and (traced := identify(self._agent)):
+            # A turn saves the file when it ends. Outside a turn, `messages` may be only part of the history,
+            # which is enough for a new session's file but must not replace an existing one.
+            own_files.save(self._agent, traced, messages)
 
-    def _continue_in_new_session(self) -> None:
+    def _outcome(self, messages: list[Any] | None) -> str:
+        if self._agent.session_id != self._id_before:
+            return "adopted" if has_adopted_its_session(self._agent) else "split"
+        return "in_place" if messages is not None and messages != self._messages else "unchanged"
+
+    def _publish_split(self) -> None:
         recorder = self._span.recorder
         split = Identity.new(
             self._agent.session_id,
@@ -64,19 +68,14 @@ class _Compression:
             link=self._span.ref,
         )
         recorder.publish(split)
-        identify(self._agent)
-        if self._turn:
-            self._turn.follow_session()
 
 
 def wrap_compress(original: Callable[..., Any]) -> Callable[..., Any]:
     def compress(agent: Any, *args: Any, **kwargs: Any) -> Any:
         compression = None
         with guard:
-            state = identify(agent)
-            if state and state.recorder and state.session:
-                messages = argument(args, kwargs, 0, "messages")
-                compression = _Compression(agent, state, state.recorder, state.session, messages)
+            if traced := identify(agent):
+                compression = _Compression(agent, traced, argument(args, kwargs, 0, "messages"))
         if compression is None:
             return original(agent, *args, **kwargs)
         try:

@@ -1,4 +1,4 @@
-"""Opt-in content for spans, in the GenAI message format: masked first, then clipped."""
+"""Message content for spans, if the user opts in. It is put in the GenAI format, masked, then clipped."""
 
 import json
 from typing import Any
@@ -15,7 +15,7 @@ _FINISH_REASONS = {"tool_calls": "tool_call"}
 
 
 def of_request(request: object, *, with_instructions: bool) -> Attributes:
-    """Only what is new since the model last spoke: earlier spans have the rest."""
+    """The messages added since the model's last reply. Earlier spans already hold the others."""
     if not isinstance(request, dict):
         return {}
     history = [
@@ -35,7 +35,7 @@ def of_request(request: object, *, with_instructions: bool) -> Attributes:
 def of_response(agent: Any, response: object) -> Attributes:
     try:
         reply = agent._get_transport().normalize_response(response)
-    except Exception:  # a malformed reply, which Hermes is about to find out for itself
+    except Exception:  # The reply is malformed. Hermes will detect and handle that itself.
         return {}
     parts = [{"type": "reasoning", "content": reply.reasoning}] if reply.reasoning else []
     parts += _parts(reply.content)
@@ -76,7 +76,7 @@ def _part(block: Json) -> Json:
         return {"type": "text", "content": block["text"]}
     if block.get("type") == "tool_result":
         return _tool_response(block.get("tool_use_id"), block.get("content"))
-    return {"type": block.get("type", "unknown")}  # images and files are named, not copied
+    return {"type": block.get("type", "unknown")}  # For images and files, record only the type.
 
 
 def _tool_call(call_id: object, name: object, arguments: object) -> Json:
@@ -89,14 +89,14 @@ def _tool_response(call_id: object, response: object) -> Json:
 
 
 def _masked(value: object) -> Any:
-    # Kept out of Hermes's start-up, since most people never opt in.
+    # Imported late to keep Hermes's start-up fast.
     from hermes_tracing.masking.messages import masked
 
     return masked(value)
 
 
 def _fit(value: object) -> str:
-    """JSON within the size limit. Clipping its texts rather than the whole keeps it parseable."""
+    """Encode as JSON within the size limit. The strings inside are clipped, so the result still parses."""
     hidden = _masked(value)
     limit = MAX_VALUE_BYTES
     while True:

@@ -1,5 +1,6 @@
-"""How Hermes's releases differ, read off the agent rather than off a version number."""
+"""Detect how this Hermes release behaves by looking at the agent, never at a version number."""
 
+import sys
 from typing import Any
 
 
@@ -8,22 +9,34 @@ def is_review(agent: Any) -> bool:
 
 
 def is_review_of_a_session(agent: Any) -> bool:
-    """From 0.18 the curator carries the mark of a review too, but it has no parent."""
+    """Excludes the curator, which is also marked as a review from 0.18 but has no parent."""
     return is_review(agent) and bool(getattr(agent, "_parent_session_id", None))
 
 
+def is_side_question(agent: Any) -> bool:
+    """The temporary agent that answers ``/btw``, from 0.22."""
+    return getattr(agent, "_memory_write_origin", None) == "side_question"
+
+
 def is_subagent(agent: Any) -> bool:
-    # Not the platform, which is the parent's before 0.17.
+    # The platform cannot tell us: before 0.17 a subagent has its parent's.
     return bool(getattr(agent, "_delegate_depth", 0))
 
 
 def borrows_its_session(agent: Any) -> bool:
-    """A fork that runs under another agent's id and must leave no mark on it, as side questions do."""
+    """The agent runs under another agent's id and must not write its file. A side question does this."""
     return bool(getattr(agent, "_persist_disabled", False)) and not is_review(agent)
 
 
+def may_adopt_continuation(agent: Any) -> bool:
+    """From 0.20, a turn begins by leaving a session that state.db says was compressed by another agent."""
+    compression = sys.modules.get("agent.conversation_compression")
+    has_database = getattr(agent, "_session_db", None) is not None
+    return has_database and hasattr(compression, "recover_rotated_compression_session")
+
+
 def splits_when_compressed(agent: Any) -> bool:
-    """Otherwise it keeps its id: by default from 0.18, and always without a database."""
+    """Whether compression gives the agent a new id. It never does without a database, or if done in place."""
     return bool(getattr(agent, "_session_db", None)) and not getattr(agent, "compression_in_place", False)
 
 
@@ -33,11 +46,11 @@ def remembers_its_file(agent: Any) -> bool:
 
 
 def hermes_writes_file(agent: Any) -> bool:
-    """Always up to 0.14, by ``sessions.write_json_snapshots`` from 0.15, and never once that is removed."""
+    """True up to 0.14. From 0.15 it takes ``sessions.write_json_snapshots``, and 0.22 has no writer."""
     enabled = getattr(agent, "_session_json_enabled", remembers_its_file(agent))
     return bool(enabled) and hasattr(agent, "_save_session_log")
 
 
 def would_overwrite_parents_file(agent: Any) -> bool:
-    """0.15 to 0.17 name a review's file after the id that they pin on it, which is its parent's."""
+    """0.15 to 0.17 name a review's file after its ``session_id``, which they set to the parent's."""
     return is_review_of_a_session(agent) and hermes_writes_file(agent) and not remembers_its_file(agent)

@@ -1,4 +1,4 @@
-"""Put the lineage keys into Hermes's own write. Keys added afterwards would vanish at its next one."""
+"""Add the lineage keys to a file as Hermes writes it. Keys added later would be lost at its next write."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -21,15 +21,15 @@ def wrap_save(original: Callable[..., Any]) -> Callable[..., Any]:
         session = None
         with guard:
             messages = argument(args, kwargs, 0, "messages") or getattr(agent, "_session_messages", None)
-            state = identify(agent) if messages and features.hermes_writes_file(agent) else None
-            if state and state.recorder and state.session and state.recorder.settings.trajectories != "off":
-                path = path_of(home_of(state.recorder), state.session.session_id)
+            traced = identify(agent) if messages and features.hermes_writes_file(agent) else None
+            if traced and traced.recorder.settings.trajectories != "off":
+                path = path_of(home_of(traced.recorder), traced.session.session_id)
                 if features.would_overwrite_parents_file(agent) or _would_misplace(agent, path):
-                    own_files.write(agent, state, messages)
+                    own_files.write(agent, traced, messages)
                     return None
-                session = state.session
+                session = traced.session
                 if features.remembers_its_file(agent):
-                    # After /new or /resume it would go on writing over the previous session's file.
+                    # Otherwise, after /new or /resume, Hermes keeps overwriting the previous session's file.
                     agent.session_log_file = path
         token = _being_saved.set(session)
         try:
@@ -41,7 +41,7 @@ def wrap_save(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _would_misplace(agent: Any, path: Path) -> bool:
-    """Given an odd id, 0.15 to 0.17 may leave the folder, and later releases may make too long a name."""
+    """For an unusual id, 0.15 to 0.17 may write outside sessions/, and later names may be too long."""
     return not features.remembers_its_file(agent) and path.name != f"session_{agent.session_id}.json"
 
 

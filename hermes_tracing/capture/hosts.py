@@ -1,4 +1,4 @@
-"""What kind of Hermes process this is, and what it knows that its agents are not told."""
+"""Inspect the host: the program that runs the agents, such as the CLI, the gateway or a batch runner."""
 
 import os
 import re
@@ -26,9 +26,9 @@ def current_home() -> Path:
 
 
 def is_gateway() -> bool:
-    # Not by its environment variable, which every command that the gateway runs inherits.
+    # The gateway's environment variable is no use here, because every command that it runs inherits it.
     arguments = sys.argv[1:]
-    is_bare = arguments[-1:] == ["gateway"] and not _is_one_shot()  # `run` is the default
+    is_bare = arguments[-1:] == ["gateway"] and not _is_one_shot()  # `run` is the default subcommand.
     return ("gateway" in arguments and "run" in arguments) or is_bare or _main_module() == "gateway.run"
 
 
@@ -37,8 +37,13 @@ def is_kanban_worker() -> bool:
 
 
 def is_batch_runner() -> bool:
-    script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
-    return "batch_runner" in sys.modules or Path(script).stem == "batch_runner"
+    return "batch_runner" in sys.modules or _main_script() == "batch_runner"
+
+
+def is_run_agent_script() -> bool:
+    """Whether the program is Hermes's own run_agent.py, and not a user's script with the same name."""
+    agent_class = getattr(sys.modules.get("__main__"), "AIAgent", None)
+    return getattr(agent_class, "__module__", None) == "__main__" and _main_script() == "run_agent"
 
 
 def is_batch_worker() -> bool:
@@ -46,7 +51,7 @@ def is_batch_worker() -> bool:
 
 
 def calling_span() -> SpanRef | None:
-    """The TRACEPARENT of a one-shot run. To a long-lived host, it only says who started the host."""
+    """The span in TRACEPARENT, for one-shot runs only. In a long-lived host it is unrelated to any turn."""
     match = re.fullmatch(_TRACEPARENT, os.environ.get("TRACEPARENT", "").strip())
     if not match or (match["version"] == "00" and match["more"]) or is_gateway() or is_kanban_worker():
         return None
@@ -56,7 +61,7 @@ def calling_span() -> SpanRef | None:
 def background_origin(session_id: object) -> tuple[bool, str | None]:
     """Whether ``/background`` is building this agent, and from which session.
 
-    No host passes that on. But each builds the agent in a closure that can still see the conversation.
+    No host tells the agent, so we read it from the local variables of the function that builds the agent.
     """
     if not (isinstance(session_id, str) and session_id.startswith(_BACKGROUND_PREFIXES)):
         return False, None
@@ -80,6 +85,10 @@ def _is_one_shot() -> bool:
     return is_hermes and any(_ONE_SHOT_FLAG.fullmatch(argument) for argument in sys.argv[1:])
 
 
+def _main_script() -> str:
+    return Path(getattr(sys.modules.get("__main__"), "__file__", None) or "").stem
+
+
 def _main_module() -> str | None:
     return getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", None)
 
@@ -87,12 +96,12 @@ def _main_module() -> str | None:
 def _gateway_session(runner: Any, source: object) -> str | None:
     try:
         return str(runner.session_store._entries[runner._session_key_for_source(source)].session_id)
-    except (AttributeError, KeyError):  # the chat has had no conversation yet
+    except (AttributeError, KeyError):  # The chat has had no conversation yet.
         return None
 
 
 def _callers() -> list[FrameType]:
-    """The nearest frames that are not ours."""
+    """The nearest stack frames outside this package."""
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe()
     while frame and len(frames) < _FRAMES_SEARCHED:
@@ -103,5 +112,5 @@ def _callers() -> list[FrameType]:
 
 
 def _module_of(frame: FrameType) -> str:
-    # By file, since a script's module is called __main__.
+    # Use the file name, because a script's module is called __main__.
     return Path(frame.f_code.co_filename).stem

@@ -1,23 +1,30 @@
-"""Every place where we touch Hermes, and why. Hermes's hooks alone cannot tell who started an agent."""
+"""The list of everything that we change in a running Hermes, and the code that applies it.
+
+Hermes's hooks alone cannot tell which agent started which, so we patch it in memory. docs/hermes.md has the
+same list for users.
+"""
 
 import functools
 import sys
 from collections.abc import Callable
+from enum import Enum
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from hermes_tracing.capture import (
     agents,
+    closing_call,
     compression,
+    continuations,
     hermes_files,
     hooks,
     hosts,
     model_calls,
     run_conversation,
     tool_calls,
+    untraced,
 )
 from hermes_tracing.capture.after_import import after_import
-from hermes_tracing.capture.closing_call import wrap_closing_call
 from hermes_tracing.recording.per_home import recorders
 from hermes_tracing.util.guard import guard, warn_once
 
@@ -26,54 +33,106 @@ Function = Callable[..., Any]
 _MARK = "__hermes_tracing__"
 
 
-class Seam(NamedTuple):
+class Kind(Enum):
+    WRAPPER = "this module replaces the function with a wrapper, for the life of the process"
+    TEMPORARY = "the method is shadowed on one agent object, for the length of one call"
+    OTHER = "an assignment made elsewhere, which needs nothing from Hermes"
+
+
+class Patch(NamedTuple):
+    owner: str
+    """The class or module that has the attribute."""
     name: str
-    wrap: Callable[[Function], Function]
     gives: str
-    """What is lost without it."""
+    """What is lost without this patch."""
+    wrap: Callable[[Function], Function] | None = None
+    kind: Kind = Kind.WRAPPER
     optional: bool = False
-    """Some releases do without, and so do we."""
+    """Only some releases have or need the attribute, so its absence is not a fault."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.owner}.{self.name}"
 
 
-AGENT_METHODS = (
-    Seam("__init__", agents.wrap_init, "a review's own id, and the parent of /background"),
-    Seam("run_conversation", run_conversation.wrap_run_conversation, "all sessions and turns"),
-    Seam("_spawn_background_review", agents.wrap_spawn_review, "a review's kind and its link to a turn"),
-    Seam("_compress_context", compression.wrap_compress, "compress spans"),
-    # Rather than the API hooks, which miss truncated replies, report no errors before 0.16, and make
-    # Hermes copy the whole request for every call.
-    Seam("_interruptible_api_call", model_calls.wrap_model_call, "chat spans of plain calls"),
-    Seam("_interruptible_streaming_api_call", model_calls.wrap_model_call, "chat spans of streamed calls"),
-    Seam("_handle_max_iterations", wrap_closing_call, "the chat span of the call at the iteration limit"),
-    Seam("_execute_tool_calls", tool_calls.wrap_tool_batch, "tool spans"),
-    Seam(
-        "_save_session_log", hermes_files.wrap_save, "lineage in the files that Hermes writes", optional=True
+_AGENT = "AIAgent"
+_PRICING = "agent.usage_pricing"
+_COMPRESSION = "agent.conversation_compression"
+_PLUGIN_MANAGER = "PluginManager"
+_HERMES_FILES = "lineage in the files that Hermes writes"
+_CLOSING_CALL = "the chat span of the call at the iteration limit"
+
+_TURNS = Patch(_AGENT, "run_conversation", "all sessions and turns", run_conversation.wrap_run_conversation)
+
+PATCHES = (
+    Patch(_AGENT, "__init__", "a review's own id, and the parent of /background", agents.wrap_init),
+    _TURNS,
+    Patch(
+        _AGENT, "_spawn_background_review", "a review's kind and its link to a turn", agents.wrap_spawn_review
     ),
+    Patch(_AGENT, "_compress_context", "compress spans", compression.wrap_compress),
+    # Hermes's API hooks would not do: they miss truncated replies, report no errors before 0.16, and make
+    # Hermes copy the whole request for every call.
+    Patch(_AGENT, "_interruptible_api_call", "chat spans of plain calls", model_calls.wrap_model_call),
+    Patch(
+        _AGENT,
+        "_interruptible_streaming_api_call",
+        "chat spans of streamed calls",
+        model_calls.wrap_model_call,
+    ),
+    Patch(_AGENT, "_handle_max_iterations", _CLOSING_CALL, closing_call.wrap_closing_call),
+    *(Patch(_AGENT, name, _CLOSING_CALL, kind=Kind.TEMPORARY) for name in closing_call.SHADOWED_METHODS),
+    Patch(_AGENT, "_execute_tool_calls", "tool spans", tool_calls.wrap_tool_batch),
+    Patch(_AGENT, "_save_session_log", _HERMES_FILES, hermes_files.wrap_save, optional=True),
+    Patch("run_agent", "atomic_json_write", _HERMES_FILES, hermes_files.wrap_json_write),
+    Patch(_PRICING, "estimate_usage_cost", "the cost of model calls", model_calls.wrap_cost_estimate),
+    Patch(
+        _COMPRESSION,
+        "recover_rotated_compression_session",
+        "the start time of a turn that may move to a continuation",
+        continuations.wrap_recover_session,
+        optional=True,
+    ),
+    Patch(
+        _COMPRESSION,
+        "_adopt_live_compression_child",
+        "telling a move to a continuation from a new split",
+        continuations.wrap_adopt,
+        optional=True,
+    ),
+    Patch(
+        _PLUGIN_MANAGER,
+        "_run_hook_callback_bounded",
+        "running our hooks without a new thread for each call",
+        hooks.wrap_threaded_hook_call,
+        optional=True,
+    ),
+    # In hermes_files.py, recording/lifetime.py and after_import.py, in that order.
+    Patch(_AGENT, "session_log_file", "a file for each session on Hermes 0.13 and 0.14", kind=Kind.OTHER),
+    Patch("os", "_exit", "sending the last spans when Hermes skips atexit", kind=Kind.OTHER),
+    Patch("sys", "meta_path", "patching modules that Hermes imports after loading us", kind=Kind.OTHER),
 )
-JSON_WRITER = Seam(
-    "atomic_json_write", hermes_files.wrap_json_write, "lineage in the files that Hermes writes"
-)
-COST_ESTIMATE = Seam("estimate_usage_cost", model_calls.wrap_cost_estimate, "the cost of model calls")
 
-# Each seam's full name, and whether it was there to wrap. `doctor` shows this.
-outcomes: dict[str, tuple[Seam, bool]] = {}
+# For each patch that we have tried, by label: whether Hermes has its target. `doctor` shows this.
+outcomes: dict[str, tuple[Patch, bool]] = {}
 
 
 def attach(ctx: Any) -> None:
-    """As a plugin: trace the homes that enable us."""
+    """Attach as a plugin, which traces only the homes that enable us."""
     home = hosts.current_home()
     recorders.enable(home)
     hooks.register(ctx)
-    after_import("run_agent", wrap_hermes)
+    after_import("run_agent", patch_hermes)
+    hooks.register(ctx, {"pre_llm_call": _check_attached})
     if hosts.is_gateway():
-        # A restarted gateway may sit idle for hours; what its predecessor left should not.
+        # A restarted gateway may be idle for hours. Send what the previous process left without waiting.
         recorders.for_home(home)
     elif hosts.is_batch_runner():
         recorders.deliver_for_children(home)
 
 
 def attach_to_embedded() -> None:
-    """For ``instrument()``: trace every home, whatever its config says."""
+    """Attach for ``instrument()``, which traces every home whatever its config says."""
     try:
         import run_agent
     except ModuleNotFoundError as error:
@@ -82,45 +141,57 @@ def attach_to_embedded() -> None:
         raise ImportError("instrument() needs hermes-agent in this Python environment") from error
     recorders.instrumented = True
     with guard:
-        wrap_hermes(run_agent)
+        patch_hermes(run_agent)
         hooks.register()
+        hooks.register(hooks={"pre_llm_call": _check_attached})
         recorders.deliver_for_children(hosts.current_home())
 
 
-def wrap_hermes(run_agent: ModuleType) -> None:
-    agent_class = getattr(run_agent, "AIAgent", None)
-    for seam in AGENT_METHODS:
-        _wrap(agent_class, "AIAgent", seam)
-    if hasattr(agent_class, "_save_session_log"):
-        _wrap(run_agent, "run_agent", JSON_WRITER)
-    _wrap_cost_estimate()
-
-
-def _wrap_cost_estimate() -> None:
-    pricing = sys.modules.get("agent.usage_pricing")
-    original = getattr(pricing, COST_ESTIMATE.name, None)
-    if not _wrap(pricing, "agent.usage_pricing", COST_ESTIMATE):
+def patch_hermes(run_agent: ModuleType) -> None:
+    """Apply every patch that is not yet in place. Calling this again changes nothing."""
+    agent_class = getattr(run_agent, _AGENT, None)
+    if not hasattr(agent_class, _TURNS.name):
+        # No other patch is of use without turns. _check_attached warns, once, when a turn starts.
+        outcomes[_TURNS.label] = _TURNS, False
         return
-    # The turn loop imports it by name, and moves from module to module between releases.
-    for name, module in list(sys.modules.items()):
-        is_hermes = name == "run_agent" or name.startswith("agent.")
-        if is_hermes and getattr(module, "__dict__", {}).get(COST_ESTIMATE.name) is original:
-            setattr(module, COST_ESTIMATE.name, getattr(pricing, COST_ESTIMATE.name))
+    _patch(_AGENT, agent_class)
+    if hasattr(agent_class, "_save_session_log"):
+        _patch("run_agent", run_agent)
+    _patch(_PRICING, sys.modules.get(_PRICING))
+    _patch(_PLUGIN_MANAGER, getattr(sys.modules.get("hermes_cli.plugins"), _PLUGIN_MANAGER, None))
+    after_import(_COMPRESSION, functools.partial(_patch, _COMPRESSION))
 
 
-def _wrap(owner: object, owner_name: str, seam: Seam) -> bool:
-    """The wrapper goes on ``owner`` even if the method is inherited. True if it was put there just now."""
-    label = f"{owner_name}.{seam.name}"
-    original = getattr(owner, seam.name, None) if owner is not None else None
-    outcomes[label] = seam, original is not None
-    if original is None:
-        if not seam.optional:
-            warn_once(label, f"this Hermes has no {label}, so we lose {seam.gives}. The rest keeps working.")
-        return False
-    if getattr(original, _MARK, False):
-        return False
+def _check_attached(**_: object) -> None:
+    """Hermes calls this hook in every turn, even if we found nothing to patch."""
     with guard:
-        wrapper = functools.wraps(original)(seam.wrap(original))
-        setattr(wrapper, _MARK, True)
-        setattr(owner, seam.name, wrapper)
-    return True
+        is_attached = _TURNS.label in outcomes and outcomes[_TURNS.label][1]
+        untraced.check(is_attached)
+
+
+def _patch(owner_name: str, owner: object) -> None:
+    for patch in PATCHES:
+        if patch.owner != owner_name or patch.kind is Kind.OTHER:
+            continue
+        original = getattr(owner, patch.name, None) if owner is not None else None
+        outcomes[patch.label] = patch, original is not None
+        if original is None:
+            if not patch.optional:
+                message = f"this Hermes has no {patch.label}, so we lose {patch.gives}."
+                warn_once(patch.label, f"{message} The rest keeps working.")
+        elif patch.wrap and not getattr(original, _MARK, False):
+            with guard:
+                wrapper = functools.wraps(original)(patch.wrap(original))
+                setattr(wrapper, _MARK, True)
+                # On a class, this also works for an inherited method: the base class is left alone.
+                setattr(owner, patch.name, wrapper)
+                if owner_name.startswith("agent."):
+                    _replace_imported_copies(patch.name, original, wrapper)
+
+
+def _replace_imported_copies(name: str, original: Function, wrapper: Function) -> None:
+    """Hermes's turn loop imports functions by name, and it moves between modules from release to release."""
+    for module_name, module in list(sys.modules.items()):
+        is_hermes = module_name == "run_agent" or module_name.startswith("agent.")
+        if is_hermes and getattr(module, "__dict__", {}).get(name) is original:
+            setattr(module, name, wrapper)

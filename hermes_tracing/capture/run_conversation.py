@@ -1,4 +1,7 @@
-"""``invoke_agent`` spans. Wrapped, not hooked: over twenty ways out of a turn skip Hermes's last hook."""
+"""Wrap ``run_conversation``, so that each turn gets an ``invoke_agent`` span.
+
+Hooks would not do, because a turn can return in more than twenty ways that skip Hermes's closing hook.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -19,7 +22,7 @@ def wrap_run_conversation(original: Callable[..., Any]) -> Callable[..., Any]:
         turn = None
         with guard:
             turn = _begin(agent, argument(args, kwargs, 2, "conversation_history"))
-        # Bound even to None, since a thread may have inherited another agent's turn.
+        # Set it even to None, because this thread may have inherited another agent's turn.
         token = running_turn.set(turn)
         result = error = None
         try:
@@ -31,32 +34,37 @@ def wrap_run_conversation(original: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             running_turn.reset(token)
             if turn:
-                _end(turn, result, error)
-            error = None  # or this frame and the traceback would keep each other alive
+                with guard:
+                    _end(turn, result, error)
+                with guard:
+                    _save_file(turn, result)
+                # Copies of the context outlive the turn on pool threads, and must not keep the agent alive.
+                turn.agent = None
+            error = None  # Break the reference cycle between this frame and the traceback.
 
     return run_conversation
 
 
 def _begin(agent: Any, history: object) -> Turn | None:
-    state = identify(agent, history)
-    if not (state and state.recorder and state.session):
+    traced = identify(agent, history)
+    if traced is None:
         return None
     if recorders.instrumented:
         with guard:
-            hooks.register()  # Hermes clears all hooks when it rediscovers plugins
-    return Turn(agent, state, state.recorder, state.session)
+            hooks.register()  # Hermes clears all hooks when it rediscovers plugins.
+    return Turn(agent, traced)
 
 
 def _end(turn: Turn, result: object, error: BaseException | None) -> None:
-    with guard:
-        turn.follow_session()
-        error_type = error_type_of(error) if error else _error_type(result)
-        turn.end({names.ERROR_TYPE: error_type or turn.error_type})
-    with guard:
-        messages = result.get("messages") if isinstance(result, dict) else None
-        own_files.save(turn.agent, turn.state, messages or getattr(turn.agent, "_session_messages", None))
-    # Copies of the context outlive the turn, on pool threads for instance. They must not keep the agent.
-    turn.agent = None
+    error_type = error_type_of(error) if error else _error_type(result)
+    turn.end({names.ERROR_TYPE: error_type or turn.error_type})
+
+
+def _save_file(turn: Turn, result: object) -> None:
+    # Hermes may have moved the agent to a continuation while it stored the turn's last messages.
+    turn.refresh_session()
+    messages = result.get("messages") if isinstance(result, dict) else None
+    own_files.save(turn.agent, turn.traced, messages or getattr(turn.agent, "_session_messages", None))
 
 
 def _error_type(result: object) -> str | None:

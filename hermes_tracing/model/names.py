@@ -27,6 +27,7 @@ CONVERSATION_ID = "gen_ai.conversation.id"
 AGENT_NAME = "gen_ai.agent.name"
 PROVIDER = "gen_ai.provider.name"
 ERROR_TYPE = "error.type"
+TURN_CAUSE = "hermes.turn.cause"
 
 REQUEST_MODEL = "gen_ai.request.model"
 RESPONSE_MODEL = "gen_ai.response.model"
@@ -71,7 +72,10 @@ CHAT = "chat"
 TOOL = "execute_tool"
 COMPRESS = "compress"
 
-# Values of error.type that we choose; the others are HTTP statuses and exception classes
+# Values of hermes.turn.cause
+SIDE_QUESTION = "side_question"
+
+# Our own values of error.type. Any other value is an HTTP status or the name of an exception class.
 INTERRUPTED = "interrupted"
 PROCESS_ENDED = "process_ended"
 TURN_FAILED = "turn_failed"

@@ -35,7 +35,7 @@ def write(agent: Any, recorder: Recorder, session: Identity, messages: list[Any]
     try:
         _sweep_once(path.parent)
         if not path.exists():
-            # Without its mark a file is never pruned, which is no reason to lose the transcript.
+            # If marking fails, write the file anyway. The only cost is that it will never be pruned.
             with suppress(OSError):
                 marks.mark_as_created(folder, path)
         elif not _last_written.get(path) and not _may_replace(path, len(messages)):
@@ -52,7 +52,7 @@ def write(agent: Any, recorder: Recorder, session: Identity, messages: list[Any]
 
 
 def _sight(recorder: Recorder, session: Identity) -> Sighting | None:
-    """The row whose deletion makes this file needless. A review has none, so it follows what it reviewed."""
+    """Identify the state.db row whose deletion lets us prune this file. A review uses its parent's row."""
     session_id: str | None = session.session_id
     above: Identity | None = session
     while above and above.origin is SessionType.REVIEW_AGENT:
@@ -68,7 +68,7 @@ def _sight(recorder: Recorder, session: Identity) -> Sighting | None:
 
 
 def _may_replace(path: Path, message_count: int) -> bool:
-    """Look at a file from an earlier process, and learn from it which texts need no masking again."""
+    """Whether we may overwrite another process's file. If we wrote it, note its texts as already masked."""
     data = path.read_bytes()
     try:
         earlier = json.loads(data)
@@ -78,7 +78,7 @@ def _may_replace(path: Path, message_count: int) -> bool:
     if OUR_LAYOUT in data:
         remember_as_masked([earlier.get("system_prompt"), earlier["messages"]])
         return True
-    # Hermes's own rule for its files: never trade a longer transcript for a shorter one.
+    # Follow Hermes's rule for its own files: never replace a transcript with a shorter one.
     return count <= message_count
 
 
@@ -105,11 +105,11 @@ def _chunks(agent: Any, session: Identity, messages: list[Any]) -> Iterator[byte
 
 
 def _tidied(agent: Any, message: Any) -> Any:
-    """Hermes trims the replies in its files."""
+    """Trim a reply as Hermes does in its own files."""
     if isinstance(message, dict) and message.get("role") == "assistant":
         text = message.get("content")
         if text and isinstance(text, str) and hasattr(agent, "_clean_session_content"):
-            # It only tidies around reasoning tags, and takes time that grows with the square of a blank run.
+            # Hermes's method only matters around reasoning tags, and is quadratic in a run of blank lines.
             is_simple = "<" not in text or _LONG_BLANK_RUN in text
             return message | {"content": text.strip() if is_simple else agent._clean_session_content(text)}
     return message

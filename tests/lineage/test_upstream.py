@@ -1,5 +1,6 @@
-"""What upstream has changed since its last release, simulated on that release."""
+"""Hermes after 0.19, simulated on 0.19: the demo's story, and releases that lack what we patch."""
 
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -16,9 +17,18 @@ pytestmark = [
     pytest.mark.skipif(HERMES_VERSION < (0, 19), reason="the changes are made on top of 0.19"),
 ]
 
-# In the order that lets each wrap the one before.
-CHANGES = ("no_json_writer", "silent_reviews", "raising_hook_blocks", "hooks_on_threads", "inherited_methods")
+# The changes that the demo's story runs into. The order matters, because each wraps the ones before it.
+CHANGES = (
+    "no_json_writer",
+    "hooks_on_threads",
+    "silent_reviews",
+    "tools_on_threads",
+    "skill_operations",
+    "reviews_get_a_copy",
+    "inherited_methods",
+)
 DIFFERENT_IN_EACH_RUN = (".id", "_id", ".port")
+ONLY_WITH_OPERATIONS = ("hermes.skill.names", "hermes.skill.actions")
 
 
 def impose(hermes, *changes):
@@ -42,14 +52,18 @@ def play(directory, *changes):
         log = impose(hermes, *changes)
         hermes.run(sys.executable, "-m", "hermes_tracing.demo.play")
         hermes.deliver()
+    # The log would also show it if one of our hooks had been given a thread.
     assert set(log.read_text().split() if changes else ()) == set(changes)
+    assert story.skill_was_edited(hermes.home)
     spans, files = receiver.spans, hermes.files()
     assert_well_formed(spans)
     assert_files_match(files, spans)
 
     def tree(span):
         kept = {
-            key: value for key, value in span.attributes.items() if not key.endswith(DIFFERENT_IN_EACH_RUN)
+            key: value
+            for key, value in span.attributes.items()
+            if not key.endswith(DIFFERENT_IN_EACH_RUN + ONLY_WITH_OPERATIONS)
         }
         links = [other.name for other in spans if other.span_id in span.links]
         children = [tree(other) for other in spans if other.parent_span_id == span.span_id]
@@ -68,12 +82,12 @@ def test_all_of_the_changes_leave_the_same_trees_and_files(tmp_path):
 
 
 def test_a_fault_in_our_hook_does_not_block_the_tool(scene):
-    impose(scene.hermes, "raising_hook_blocks", "hooks_on_threads")
+    impose(scene.hermes, "hooks_on_threads")
     scene.hermes.faults_expected = True
     scene.plan = {cue: [call("write_file", path=cue, content="written")] for cue in ("ours", "theirs")}
     scene.hermes.python("""
         from hermes_cli.plugins import get_plugin_manager
-        from hermes_tracing.capture.tool_calls import ToolBatch
+        from hermes_tracing.capture.tool_batch import ToolBatch
 
         def fail(*_, **__):
             raise ZeroDivisionError
@@ -114,3 +128,27 @@ def test_a_missing_method_costs_one_warning_and_doctor_names_it(scene):
     assert lineage(scene.session("child")) == ("subagent", scene.session("ask")["session.id"], None)
     assert "    execute_tool delegate_task" in outline(scene.spans)
     assert "AIAgent._spawn_background_review" in scene.hermes.tracing("doctor", code=1).stdout
+
+
+def test_turns_that_we_cannot_see_cost_one_warning_and_a_fault_in_doctor(scene):
+    source = Path(importlib.util.find_spec("run_agent").origin).read_text(encoding="utf-8")
+    (scene.hermes.workdir / "renamed_agent.py").write_text(source, encoding="utf-8")
+    scene.hermes.faults_expected = True
+    reported = scene.hermes.python(f"""
+        import renamed_agent
+        # An alias lets Hermes's other modules find it, without the import that we wait for.
+        sys.modules["run_agent"] = renamed_agent
+
+        agent = renamed_agent.AIAgent(
+            model="scripted", provider="custom", base_url="{scene.hermes.model_url}", api_key="none"
+        )
+        report(answers=[agent.run_conversation(cue)["final_response"] for cue in ("<<one>>", "<<two>>")])
+        import hermes_logging
+        hermes_logging.flush_log_queue()
+    """)
+
+    assert reported["answers"] == ["Done with one.", "Done with two."]
+    log = (scene.hermes.home / "logs" / "errors.log").read_text()
+    (warning,) = [line for line in log.splitlines() if "hermes-tracing:" in line]
+    assert "nothing is traced" in warning and "run_agent" in warning and "Update hermes-tracing" in warning
+    assert "nothing is traced" in scene.hermes.tracing("doctor", code=1).stdout

@@ -1,0 +1,104 @@
+"""The ``execute_tool`` spans of one batch: the tool calls that the model asked for in a single reply.
+
+The reply says which calls there are, and the transcript says how each one ended. Hermes's tool hooks add
+exact times but are not enough alone: before 0.16 they lack call ids, and some tools fire no closing hook.
+"""
+
+import threading
+from typing import Any
+
+from hermes_tracing.capture import content
+from hermes_tracing.hermes.tool_results import describe_call, describe_result, parse_arguments, unwrap_call
+from hermes_tracing.model import names
+from hermes_tracing.model.spans import error_type_of
+from hermes_tracing.recording.recorder import OpenSpan
+from hermes_tracing.util.guard import guard
+
+_ERROR_BY_STATUS = {
+    "blocked": names.TOOL_NOT_RUN,
+    "cancelled": names.INTERRUPTED,
+    "timeout": names.TOOL_TIMEOUT,
+}
+
+
+class _Call:
+    __slots__ = ("arguments", "id", "span", "tool")
+
+    def __init__(self, requested: Any) -> None:
+        self.id = requested.id
+        self.tool, self.arguments = unwrap_call(requested.function.name, requested.function.arguments)
+        self.span: OpenSpan | None = None
+
+
+class ToolBatch:
+    def __init__(
+        self, parent: OpenSpan, requested: list[Any], messages: list[Any], captures_content: bool
+    ) -> None:
+        self._parent = parent
+        self._captures = captures_content
+        self._unfinished = list(map(_Call, requested))
+        self._messages = messages
+        self._first_result = len(messages)
+        # Parallel tool calls start and end on their own threads.
+        self._mutex = threading.RLock()
+
+    def newest_open_span(self) -> OpenSpan | None:
+        return next((call.span for call in reversed(self._unfinished) if call.span), None)
+
+    def started(self, call_id: str, tool: str, arguments: object) -> None:
+        with self._mutex:
+            if len(self._messages) > self._first_result:
+                self._end_answered()
+            for call in self._unfinished:
+                if call.span is None and (call.id == call_id if call_id else _is_same(call, tool, arguments)):
+                    # The hook reports what really runs, after any rewriting by Hermes or a plugin.
+                    call.tool, call.arguments = tool, arguments
+                    self._start(call)
+                    return
+
+    def ended(self, call_id: str, result: object, status: str) -> None:
+        with self._mutex:
+            for call in self._unfinished:
+                if call_id and call.id == call_id:
+                    self._end(call, result, _ERROR_BY_STATUS.get(status))
+                    return
+
+    def close(self, error: BaseException | None) -> None:
+        if not self._unfinished:
+            return
+        with self._mutex:
+            self._end_answered()
+            for call in list(self._unfinished):
+                self._end(call, None, error_type_of(error) if error else names.TOOL_NOT_RUN)
+
+    def _end_answered(self) -> None:
+        for message in self._messages[self._first_result :]:
+            self._first_result += 1
+            for call in self._unfinished:
+                if message.get("role") == "tool" and message.get("tool_call_id") == call.id:
+                    self._end(call, message.get("content"), None)
+                    break
+
+    def _start(self, call: _Call) -> OpenSpan:
+        attributes = describe_call(call.tool, call.id, call.arguments)
+        if self._captures:
+            with guard:
+                attributes |= content.of_tool_arguments(call.arguments)
+        call.span = self._parent.child(f"{names.TOOL} {call.tool}", attributes)
+        return call.span
+
+    def _end(self, call: _Call, result: object, error_type: str | None) -> None:
+        self._unfinished.remove(call)
+        span = call.span or self._start(call)
+        attributes = describe_result(call.tool, result)
+        if error_type:
+            attributes[names.ERROR_TYPE] = error_type
+        if self._captures:
+            with guard:
+                attributes |= content.of_tool_result(result)
+        span.end(attributes)
+
+
+def _is_same(call: _Call, tool: str, arguments: object) -> bool:
+    # Compare the arguments too: a script run by one tool may call other tools, which also fire the hooks.
+    return call.tool == tool and parse_arguments(call.arguments) == arguments
