@@ -123,7 +123,7 @@ def attach(ctx: Any) -> None:
     recorders.enable(home)
     hooks.register(ctx)
     after_import("run_agent", patch_hermes)
-    hooks.register(ctx, {"pre_llm_call": _check_attached})
+    hooks.register(ctx, CHECK_HOOKS)
     if hosts.is_gateway():
         # A restarted gateway may be idle for hours. Send what the previous process left without waiting.
         recorders.for_home(home)
@@ -143,7 +143,7 @@ def attach_to_embedded() -> None:
     with guard:
         patch_hermes(run_agent)
         hooks.register()
-        hooks.register(hooks={"pre_llm_call": _check_attached})
+        hooks.register(hooks=CHECK_HOOKS)
         recorders.deliver_for_children(hosts.current_home())
 
 
@@ -167,6 +167,10 @@ def _check_attached(**_: object) -> None:
     with guard:
         is_attached = _TURNS.label in outcomes and outcomes[_TURNS.label][1]
         untraced.check(is_attached)
+
+
+# Registered beside hooks.HOOKS. Tracing itself does not need it.
+CHECK_HOOKS: hooks.Hooks = {"pre_llm_call": _check_attached}
 
 
 def _patch(owner_name: str, owner: object) -> None:
