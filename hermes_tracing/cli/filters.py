@@ -3,9 +3,9 @@
 import argparse
 from datetime import date, datetime, time, timedelta
 
-from hermes_tracing.catalog.selection import Filters
 from hermes_tracing.cli.ages import seconds_in
 from hermes_tracing.cli.main import UsageError
+from hermes_tracing.query.filters import Filters
 from hermes_tracing.util import clock
 
 

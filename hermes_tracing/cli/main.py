@@ -4,7 +4,6 @@ Hermes builds this parser too, for ``hermes tracing``, so nothing heavy is impor
 """
 
 import argparse
-import gc
 import importlib
 import os
 import sys
@@ -17,7 +16,6 @@ from hermes_tracing.cli.upkeep_options import add_upkeep_commands
 from hermes_tracing.version import __version__
 
 SUMMARY = "See which agent started which: Hermes's sessions as trees, traces and self-describing files."
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 class CommandError(Exception):
@@ -52,8 +50,7 @@ def run_command(options: argparse.Namespace) -> int:
     from hermes_tracing.model.lineage import NewerFormatError
     from hermes_tracing.store.database import StoreError
 
-    # A command keeps nearly all that it builds, so frequent searches for garbage only slow a large home down.
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         module = importlib.import_module(f"hermes_tracing.cli.commands.{options.tracing_module}")
         code: int = module.run(options)

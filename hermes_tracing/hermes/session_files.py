@@ -4,6 +4,7 @@ import json
 import os
 import stat
 from datetime import datetime
+from enum import StrEnum
 from typing import Any, BinaryIO, NamedTuple
 
 from hermes_tracing.hermes import transcripts
@@ -22,7 +23,6 @@ LINEAGE_KEYS = (
     "span_id",
     EVIDENCE_KEY,
 )
-ANSWER, TOOL_CALL = "answer", "tool call"
 
 _PREFIX, _SUFFIX = "session_", ".json"
 _HEAD_BYTES = 4096
@@ -31,11 +31,20 @@ _TOOLS_DENIED_TO_SUBAGENTS = frozenset({"clarify", "memory", "send_message"})
 _TYPES = frozenset(kind.value for kind in SessionType)
 
 
+class Ending(StrEnum):
+    """What a file's last message is."""
+
+    ANSWER = "answer"
+    TOOL_CALL = "tool call"
+
+
 class BadFileError(Exception):
     """The message says what is wrong with the file."""
 
 
-class Stamp(NamedTuple):
+class FileKeys(NamedTuple):
+    """The lineage keys as a file has them. A file that has them is called stamped."""
+
     type: str
     parent_id: str | None
     own_id: str
@@ -47,7 +56,7 @@ class Stamp(NamedTuple):
 
 
 class Body(NamedTuple):
-    """What takes the whole file to learn. Texts are digests."""
+    """The facts that need the whole file to be read. Each text is stored as its digest."""
 
     prompt: str | None
     exchange: str | None
@@ -77,13 +86,18 @@ class OldFile(NamedTuple):
     last_updated: str | None
     ends_with: str | None
     has_lineage_keys: bool
-    stamp: Stamp | None
+    stamp: FileKeys | None
     body: Body | None
     """Not read from a stamped file unless it is needed."""
 
     @property
     def named_id(self) -> str:
         return self.name[len(_PREFIX) : -len(_SUFFIX)] if is_session_file(self.name) else self.held_id
+
+    @property
+    def encoded_name(self) -> bytes:
+        """For the store, since a file's name need not be valid text."""
+        return os.fsencode(self.name)
 
     def packed(self) -> list[Any]:
         return list(self[3:])
@@ -92,12 +106,20 @@ class OldFile(NamedTuple):
     def unpacked(cls, path: str, name: str, version: str, values: list[Any]) -> "OldFile":
         *head, stamp, body = values
         return cls._make(
-            (path, name, version, *head, stamp and Stamp._make(stamp), body and Body._make(body))
+            (path, name, version, *head, stamp and FileKeys._make(stamp), body and Body._make(body))
         )
 
 
 def is_session_file(name: str) -> bool:
     return name.startswith(_PREFIX) and name.endswith(_SUFFIX)
+
+
+def list_session_files(folder: str) -> list[bytes]:
+    """Their encoded names."""
+    prefix, suffix = _PREFIX.encode(), _SUFFIX.encode()
+    return [
+        name for name in os.listdir(os.fsencode(folder)) if name.startswith(prefix) and name.endswith(suffix)
+    ]
 
 
 def version_of(status: os.stat_result) -> str:
@@ -162,18 +184,9 @@ def _checked_status(path: str) -> os.stat_result:
 def _parse(data: bytes) -> dict[str, Any]:
     try:
         content = json.loads(data)
-    except json.JSONDecodeError as error:
-        if not error.doc.strip():
-            raise BadFileError("it is empty") from error
-        is_cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
-        where = f"line {error.lineno}, column {error.colno}"
-        raise BadFileError(f"it is {'truncated' if is_cut else 'not valid JSON'} ({where})") from error
-    except UnicodeDecodeError as error:
-        raise BadFileError(f"it is not valid {error.encoding.upper()} (byte {error.start})") from error
-    except RecursionError as error:
-        raise BadFileError("it is nested deeper than the limit of about 1,000 levels") from error
-    except ValueError as error:
-        raise BadFileError("it holds a number that is too long to read") from error
+    except (ValueError, RecursionError) as error:
+        # These messages give a position, and quote no text.
+        raise BadFileError(f"it is not valid JSON ({error})") from error
     if not isinstance(content, dict):
         raise BadFileError("it is not a JSON object")
     if not (isinstance(content.get("session_id"), str) and content["session_id"]):
@@ -205,11 +218,11 @@ def _messages(content: dict[str, Any]) -> list[Message]:
     return [message for message in content.get("messages", ()) if type(message) is dict]
 
 
-def _stamp(content: dict[str, Any]) -> Stamp | None:
+def _stamp(content: dict[str, Any]) -> FileKeys | None:
     values = [content.get(key) for key in LINEAGE_KEYS]
     if not all(isinstance(value, str | None) for value in values) or values[0] not in _TYPES or not values[2]:
         return None
-    return Stamp._make(value and clean_text(value) for value in values)
+    return FileKeys._make(value and clean_text(value) for value in values)
 
 
 def _body(messages: list[Message], tools: object) -> Body:
@@ -243,10 +256,10 @@ def _tool_name(tool: object) -> str | None:
     return name if isinstance(name, str) else None
 
 
-def _ending(message: Message) -> str | None:
+def _ending(message: Message) -> Ending | None:
     if transcripts.is_answer(message):
-        return ANSWER
-    return TOOL_CALL if message.get("role") == "tool" or message.get("tool_calls") else None
+        return Ending.ANSWER
+    return Ending.TOOL_CALL if message.get("role") == "tool" or message.get("tool_calls") else None
 
 
 def _label(value: object) -> str | None:

@@ -67,6 +67,16 @@ class Row(NamedTuple):
         return value if isinstance(value, str) and value not in ("", "__orphaned__") else None
 
 
+class Extent(NamedTuple):
+    """How far a database has grown."""
+
+    inode: int = 0
+    sessions: int = 0
+    last_session: int = 0
+    """The highest rowid, like ``last_message``."""
+    last_message: int = 0
+
+
 class StateDb:
     """A missing database reads as an empty one. Every query is a transaction of its own."""
 
@@ -77,7 +87,6 @@ class StateDb:
         self._connection: sqlite3.Connection | None = None
         self._frozen_at: int | None = None
         self._columns: dict[str, set[str]] = {}
-        self._configs: dict[object, dict[str, Any]] = {}
         self._row_query = ""
         self._is_usable = self._path.is_file()
 
@@ -92,8 +101,37 @@ class StateDb:
         self._is_usable = False
         self._close()
 
-    def rows(self) -> dict[str, Row]:
-        return {row.id: row for row in self._rows("id IS NOT NULL")}
+    def rows(self, session_ids: Sequence[str]) -> dict[str, Row]:
+        condition = f"id IN ({', '.join('?' * len(session_ids))})"
+        return {row.id: row for row in self._rows(condition, *session_ids)}
+
+    def session_ids(self) -> list[str]:
+        if not self._present("sessions"):
+            return []
+        return [each for (each,) in self._execute("SELECT CAST(id AS TEXT) FROM sessions") if each]
+
+    def extent(self) -> Extent:
+        """Cheap to ask, however large the database is."""
+        if not self._present("sessions"):
+            return Extent()
+        last_message = "(SELECT max(rowid) FROM messages)" if self._present("messages") else "0"
+        ((count, last_session_row, last_message_row),) = self._execute(
+            f"SELECT (SELECT count(*) FROM sessions), (SELECT max(rowid) FROM sessions), {last_message}"
+        )
+        return Extent(self._path.stat().st_ino, count, last_session_row or 0, last_message_row or 0)
+
+    def active_since(self, earlier: Extent) -> set[str]:
+        """The sessions that have been added since, or have gained a message."""
+        columns = (("sessions", "id", earlier.last_session), ("messages", "session_id", earlier.last_message))
+        return {
+            session_id
+            for table, column, rowid in columns
+            if self._present(table)
+            for (session_id,) in self._execute(
+                f"SELECT DISTINCT CAST({column} AS TEXT) FROM {table} NOT INDEXED WHERE rowid > {rowid}"
+            )
+            if session_id
+        }
 
     def row(self, session_id: str) -> Row | None:
         return next(iter(self._rows("id = ?", session_id)), None)
@@ -114,15 +152,15 @@ class StateDb:
         )
 
     def was_filled_with_a_copy(self, row: Row) -> bool:
-        """It had answers from its first moment, and more of them than it made model calls."""
+        """True if it had answers as soon as it began, and has more answers than model calls."""
         answers = "session_id = ? AND role = 'assistant'"
         at_once = f"{answers} AND timestamp <= {(row.started_at or 0) + _COPYING_SECONDS} LIMIT 1"
         if not self._select("messages", ["id"], at_once, row.id):
             return False
         return len(self._select("messages", ["id"], answers, row.id)) > row.calls
 
-    def prompts(self, row: Row) -> set[str]:
-        messages = self._messages("session_id = ? AND role = 'user'", row.id)
+    def prompts(self, session_id: str) -> set[str]:
+        messages = self._messages("session_id = ? AND role = 'user'", session_id)
         return {transcripts.digest(transcripts.text_of(message)) for message in messages}
 
     def messages(self, session_id: str) -> list[Message]:
@@ -133,7 +171,7 @@ class StateDb:
         return first
 
     def could_have_issued(self, message_id: int, before: float) -> bool:
-        """Whether a message that is gone now may have had this id here, before that time."""
+        """True if this database issued ``message_id`` before that time, and has since deleted it."""
         if not self._execute(
             f"SELECT 1 FROM sqlite_sequence WHERE name = 'messages' AND seq >= {message_id}"
         ):
@@ -166,10 +204,8 @@ class StateDb:
         return [Row._make((*values[:-1], self._config(values[-1]))) for values in found if values[0]]
 
     def _config(self, text: object) -> dict[str, Any]:
-        if text not in self._configs:
-            config = _parsed(text)
-            self._configs[text] = config if isinstance(config, dict) else {}
-        return self._configs[text]
+        config = _parsed(text)
+        return config if isinstance(config, dict) else {}
 
     def _messages(self, condition: str, session_id: str) -> list[Message]:
         messages = []

@@ -1,23 +1,39 @@
-"""What an old session did itself: its prompts and tool calls, without those that it merely carries."""
+"""What an old session did itself: its prompts and tool calls, without those copied from its parent."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from hermes_tracing.hermes import transcripts
 from hermes_tracing.hermes.session_files import BadFileError, read_messages
 from hermes_tracing.hermes.state_db import StateDb
 from hermes_tracing.hermes.transcripts import Step
-from hermes_tracing.history.classifier import Finding
+from hermes_tracing.history.classifier import Records
+from hermes_tracing.history.home_history import History
+from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.model.names import SKILL_NAME
+from hermes_tracing.model.tool_uses import uses_in
+from hermes_tracing.store import session_rows, totals
+from hermes_tracing.store.database import transaction
+from hermes_tracing.util import clock
+from hermes_tracing.util.progress import in_batches
+
+# Without a limit, a long chain of sessions that have no messages would take quadratic time.
+_GENERATIONS_SEARCHED = 8
+_LATEST_SECONDS = 9e9
+# A stamp does not say whether a conversation under a parent is a branch. Assuming that it is does no harm.
+_MAY_BEGIN_WITH_A_COPY = (None, SessionType.USER, SessionType.COMPRESSION_SPLIT)
 
 
-def own_steps(finding: Finding, copied_from: Finding | None, database: StateDb) -> list[Step]:
-    """``copied_from`` is the parent of a branch or a split, whose messages it begins with."""
-    steps = _recorded_steps(finding, database)
-    if copied_from is None or finding.is_last_turn_only:
+def own_steps(history: History, session_id: str) -> list[Step]:
+    records = history.classifier.records_of(session_id)
+    if records is None:
+        return []
+    steps = _recorded_steps(records, history.database)
+    original = None if records.is_last_turn_only else copied_from(history, session_id)
+    if original is None:
         return steps
-    copies = Counter(_identity(step) for step in _recorded_steps(copied_from, database))
+    copies = Counter(_identity(step) for step in _recorded_steps(original, history.database))
     own: list[Step] = []
     for step in steps:
         # People repeat themselves, so a prompt counts as a copy only until something new has happened.
@@ -28,39 +44,70 @@ def own_steps(finding: Finding, copied_from: Finding | None, database: StateDb) 
     return own
 
 
-def version_of_steps(*findings: Finding | None) -> str:
-    """Changes whenever ``own_steps`` might."""
-    present = [each for each in findings if each]
-    rows = [each.row and (each.row.message_count, each.row.calls) for each in present]
-    files = [(each.overwritten_by, [file.version for file in each.files]) for each in present]
-    return repr((rows, files))
+def in_turns(steps: Iterable[Step]) -> Iterator[Step]:
+    """The steps, with a prompt put in front if they begin with a tool call, as a split's can."""
+    for index, step in enumerate(steps):
+        if step.tool and not index:
+            yield step._replace(tool=None)
+        yield step
 
 
-def _recorded_steps(finding: Finding, database: StateDb) -> list[Step]:
-    """Either record can lack what the other has: compression cuts both short, in different releases."""
-    messages = database.messages(finding.session_id) if finding.row else []
+def time_of(step: Step) -> int | None:
+    return int(step.time * clock.SECOND) if step.time and 0 < step.time < _LATEST_SECONDS else None
+
+
+def copied_from(history: History, session_id: str) -> Records | None:
+    """The nearest ancestor that has a transcript, along a line of branches and splits."""
+    row = session_rows.read(history.store, session_id)
+    for _ in range(_GENERATIONS_SEARCHED):
+        if not row or row["is_top"] or session_rows.lineage_in(row).type not in _MAY_BEGIN_WITH_A_COPY:
+            break
+        records = history.classifier.records_of(row["parent_id"])
+        if records and (records.files or (records.row and records.row.message_count)):
+            return records
+        row = session_rows.read(history.store, row["parent_id"])
+    return None
+
+
+def read_tool_uses(history: History, session_ids: Sequence[str]) -> None:
+    """Count these sessions' untraced tool calls. It reads whole transcripts, so it is done on demand."""
+    store = history.store
+    for batch in in_batches(session_ids, "Reading tool calls", history.progress):
+        steps = {each: [step.tool for step in own_steps(history, each) if step.tool] for each in batch}
+        with transaction(store):
+            for session_id, calls in steps.items():
+                # Another command may have counted them meanwhile.
+                if session_rows.write(store, session_id, {"tools_unread": False}, only_if="tools_unread"):
+                    totals.add_untraced_tools(
+                        store, session_id, (use for call in calls for use in uses_in(call))
+                    )
+
+
+def _recorded_steps(records: Records, database: StateDb) -> list[Step]:
+    """From state.db and the files together, because compression shortens one or the other, by release."""
+    messages = database.messages(records.session_id) if records.row else []
     steps = transcripts.steps_of(messages)
     if any(message["compacted"] for message in messages):
         # Compaction in place writes the messages that it keeps a second time.
         firsts: Mapping[tuple[object, ...], Step] = {_identity(step): step for step in reversed(steps)}
         steps = [step for step in steps if firsts[_identity(step)] is step]
-    for file in finding.files:
+    for file in records.files:
         with suppress(BadFileError):
             seen = Counter(_identity(step) for step in steps)
             is_only_record = not steps
-            for step in _steps_in_file(finding, file.path):
+            for step in _steps_in_file(records, file.path):
                 seen[_identity(step)] -= 1
                 if is_only_record or (step.tool and seen[_identity(step)] < 0):
                     steps.append(step)
     return steps
 
 
-def _steps_in_file(finding: Finding, path: str) -> list[Step]:
+def _steps_in_file(records: Records, path: str) -> list[Step]:
     messages = read_messages(path)
-    if finding.is_last_turn_only or finding.overwritten_by:
+    if records.is_last_turn_only or records.overwritten_by:
         prompts = transcripts.prompt_positions(messages)
         review = transcripts.review_position(messages, prompts)
-        if finding.is_last_turn_only:
+        if records.is_last_turn_only:
             messages = messages[review if review is not None else max(prompts, default=len(messages)) :]
         else:
             messages = messages[:review]

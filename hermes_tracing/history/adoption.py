@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from hermes_tracing.hermes.home import path_of
 from hermes_tracing.hermes.state_db import Row, StateDb, StateDbError
-from hermes_tracing.history.old_identities import Past, new_identity
+from hermes_tracing.history.old_identities import IdentityMaker
 from hermes_tracing.history.row_rules import judge_row
-from hermes_tracing.history.verdicts import BRANCH, Verdict, in_a_cycle
-from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.history.verdicts import BRANCH, in_a_cycle
+from hermes_tracing.model.lineage import Identity, Lineage, Provenance, SessionType
 from hermes_tracing.recording.recorder import Recorder
 from hermes_tracing.util import clock
 
 _BUSY_SECONDS = 0.05
 
-Chain = list[tuple[Row, Verdict]]
+Chain = list[tuple[Row, Lineage]]
 
 
 class Parent(NamedTuple):
@@ -52,22 +52,15 @@ def _publish(
 ) -> Parent:
     top_row, top_verdict = chain[-1]
     root_id = parent.root_id if parent else top_verdict.parent_id or top_row.id
+    maker = IdentityMaker(home, recorder.source, recorder.find)
     for row, verdict in reversed(chain):
         if verdict.type is None:
             parent = None
             continue
         start_ns = None if row.started_at is None else int(row.started_at * clock.SECOND)
-        past = Past(
-            row.id,
-            verdict.type,
-            verdict.parent_id,
-            root_id,
-            start_ns,
-            row.source,
-            verdict.trigger,
-            reconstructed=row is not new,
-        )
-        parent = recorder.publish(new_identity(past, parent, home, recorder.source, recorder.find))
+        provenance = Provenance.TRACED if row is new else Provenance.SETTLED
+        lineage = verdict._replace(root_id=root_id, provenance=provenance)
+        parent = recorder.publish(maker.make(row.id, lineage, parent, start_ns=start_ns, platform=row.source))
     return Parent(parent, root_id)
 
 

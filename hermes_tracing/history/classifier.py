@@ -1,39 +1,38 @@
-"""One verdict for each session that state.db or a trajectory file knows of."""
+"""Gather what state.db and the trajectory files hold for one session, and infer its lineage from that."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 from hermes_tracing.hermes.home import path_of
-from hermes_tracing.hermes.session_files import Body, OldFile, Stamp, local_time
-from hermes_tracing.hermes.state_db import Row
+from hermes_tracing.hermes.session_files import Body, FileKeys, OldFile, local_time
+from hermes_tracing.hermes.state_db import Row, StateDb
 from hermes_tracing.hermes.transcripts import Opening
 from hermes_tracing.history import file_rules, row_rules
-from hermes_tracing.history.file_rules import IsRecorded, Neighbours
-from hermes_tracing.history.records import Records
-from hermes_tracing.history.verdicts import Verdict, time_in_id, unknown
-from hermes_tracing.model.lineage import SessionType
+from hermes_tracing.history.file_index import ID, FileIndex
+from hermes_tracing.history.verdicts import OVERWRITER_SUFFIX, time_in_id
+from hermes_tracing.model.lineage import EVIDENCE, Lineage, Provenance, SessionType
+from hermes_tracing.model.values import clean_text
+from hermes_tracing.store import session_rows
+from hermes_tracing.store.database import Store
 from hermes_tracing.util import clock
-
-LIVE_EVIDENCE = "it was traced as it ran"
-
-_UNJUDGED = unknown("its file changed while it was being read")
-_OVERWRITER_SUFFIX = "_review"
 
 
 @dataclass(slots=True)
-class Finding:
+class Records:
+    """All that Hermes recorded of one session."""
+
     session_id: str
-    row: Row | None = None
+    row: Row | None
     files: list[OldFile] = field(default_factory=list)
-    """Those that hold its transcript, the one named for it first."""
-    verdict: Verdict = _UNJUDGED
-    stamp: Stamp | None = None
+    """The files that hold its transcript. The one named for it comes first."""
+    from_file: Lineage | None = None
+    """Its lineage, if a stamp gives it or the file is a review's."""
+    stamp: FileKeys | None = None
     is_last_turn_only: bool = False
-    """A review: all that comes before the last turn of its file is its parent's."""
+    """True for a review, whose file begins with its parent's messages."""
     overwritten_by: str | None = None
-    """The review that wrote the file named for this session."""
+    """The review that wrote over the file named for this session."""
 
     @property
     def file(self) -> OldFile | None:
@@ -41,7 +40,7 @@ class Finding:
 
     @property
     def is_overwriter(self) -> bool:
-        return self.is_last_turn_only and self.session_id == self.files[0].held_id + _OVERWRITER_SUFFIX
+        return self.is_last_turn_only and self.session_id == self.files[0].held_id + OVERWRITER_SUFFIX
 
     @property
     def platform(self) -> str | None:
@@ -69,124 +68,114 @@ class Finding:
         return round(time.timestamp() * 1_000_000) * 1000 if time and is_plausible else None
 
 
-def classify(records: Records, files: Iterable[OldFile], live: Container[str]) -> dict[str, Finding]:
-    """``live`` sessions were traced as they ran, and get no verdict here."""
-    return _Classifier(records, live).run(files)
+class Classifier:
+    def __init__(self, store: Store, database: StateDb, files: FileIndex) -> None:
+        self._store = store
+        self._database = database
+        self._files = files
 
+    def records_of(self, session_id: str) -> Records | None:
+        """``None`` if neither state.db nor a file knows the session."""
+        records = Records(session_id, self._database.row(session_id))
+        ids = {session_id, session_id.removesuffix(OVERWRITER_SUFFIX)}
+        files = {file.name: file for each in ids for file in self._files.with_key(ID + each)}
+        for file in sorted(files.values(), key=lambda file: (file.named_id != file.held_id, file.name)):
+            owners = self.owners_of(file)
+            if session_id not in owners:
+                continue
+            records.files.append(file)
+            records.stamp = records.stamp or file.stamp
+            if lineage := owners.pop(session_id):
+                records.from_file = lineage
+                records.is_last_turn_only = not file.stamp or (
+                    lineage.type is SessionType.REVIEW_AGENT and bool(lineage.parent_id)
+                )
+            elif owners:
+                (records.overwritten_by,) = owners
+        if records.is_overwriter and session_rows.is_traced(self._store, records.files[0].held_id):
+            return None  # the reviews of a traced session are known under their own ids
+        return records if records.row or records.files else None
 
-class _Classifier:
-    def __init__(self, records: Records, live: Container[str]) -> None:
-        self._records = records
-        self._rows = records.rows
-        self._live = live
-        self._findings = {session_id: Finding(session_id, row) for session_id, row in self._rows.items()}
+    def owners_of(self, file: OldFile) -> dict[str, Lineage | None]:
+        """The sessions whose transcript a file holds, each with its lineage if that follows from the file.
 
-    def run(self, files: Iterable[OldFile]) -> dict[str, Finding]:
-        for file in sorted(files, key=lambda file: (file.named_id != file.held_id, file.name)):
-            self._place(file)
-        open_cases = [
-            finding
-            for finding in self._findings.values()
-            if finding.verdict is _UNJUDGED and finding.session_id not in self._live
-        ]
-        for finding in open_cases:
-            finding.verdict = self._judge(finding)
-        return self._findings
-
-    def _place(self, file: OldFile) -> None:
-        """Work out whose transcript a file is."""
+        There are two if a review overwrote its parent's file. The parent then comes first.
+        """
         if stamp := file.stamp:
-            finding = self._add(stamp.own_id, file)
-            finding.stamp = finding.stamp or stamp
-            finding.verdict = Verdict(
-                SessionType(stamp.type), stamp.parent_id, stamp.evidence or LIVE_EVIDENCE
-            )
-            finding.is_last_turn_only = stamp.type == SessionType.REVIEW_AGENT and bool(stamp.parent_id)
-            return
-        body, is_recorded = file.body, self._is_recorded(file.held_id)
-        assert body  # only stamped files are read in part
+            provenance = Provenance.INFERRED if stamp.evidence else Provenance.TRACED
+            evidence = stamp.evidence or EVIDENCE[provenance]
+            kind, root_id = SessionType(stamp.type), stamp.root_id or ""
+            return {stamp.own_id: Lineage(kind, stamp.parent_id, evidence, None, (), provenance, root_id)}
+        assert file.body  # only stamped files are read in part
+
+        def is_recorded(prompt: str | None) -> bool | None:
+            prompts = self._database.prompts(file.held_id) if prompt else None
+            return prompt in prompts if prompts else None
+
         if is_misnamed(file):
-            has_row = file.named_id in self._rows
-            if verdict := None if has_row else file_rules.judge_mismatch(file, body, is_recorded):
-                self._add_review(file.named_id, file, verdict)
-            else:
-                self._add(file.held_id, file)
-            return
-        finding = self._add(file.held_id, file)
-        if verdict := file_rules.judge_last_turn(file, body, is_recorded):
-            finding.overwritten_by = file.held_id + _OVERWRITER_SUFFIX
-            if file.held_id not in self._live:  # or else its reviews may be known under their own ids
-                self._add_review(finding.overwritten_by, file, verdict)
+            has_row = self._database.row(file.named_id)
+            review = None if has_row else file_rules.judge_mismatch(file, file.body, is_recorded)
+            return {clean_text(file.named_id): review} if review else {file.held_id: None}
+        review = file_rules.judge_last_turn(file, file.body, is_recorded)
+        return {file.held_id: None} | ({file.held_id + OVERWRITER_SUFFIX: review} if review else {})
 
-    def _add(self, session_id: str, file: OldFile) -> Finding:
-        finding = self._findings.get(session_id) or self._findings.setdefault(session_id, Finding(session_id))
-        finding.files.append(file)
-        return finding
-
-    def _add_review(self, session_id: str, file: OldFile, verdict: Verdict) -> None:
-        finding = self._add(session_id, file)
-        finding.verdict, finding.is_last_turn_only = verdict, True
-
-    def _is_recorded(self, session_id: str) -> IsRecorded:
-        row = self._rows.get(session_id)
-        return lambda prompt: self._records.has_prompt(row, prompt) if row and prompt else None
-
-    def _judge(self, finding: Finding) -> Verdict:
-        row, file = finding.row, finding.file
+    def lineage_of(self, records: Records) -> Lineage:
+        row, file = records.row, records.file
+        if records.from_file:
+            return records.from_file
         if row is None:
             assert file and file.body
-            return file_rules.judge_file(file, file.body, self._all_neighbours)
-        verdict = row_rules.judge_row(row, self._rows.get(row.parent_id or ""), self)
-        if verdict.parent_id is None and verdict.type in (None, SessionType.USER) and file and file.body:
-            return self._with_file(verdict, file, file.body)
-        return verdict
+            return file_rules.judge_file(file, file.body, self._possible_parents)
+        parent = self._database.row(row.parent_id) if row.parent_id else None
+        lineage = row_rules.judge_row(row, parent, self)
+        if lineage.parent_id is None and lineage.type in (None, SessionType.USER) and file and file.body:
+            return self._with_file(lineage, file, file.body)
+        return lineage
 
-    def _with_file(self, verdict: Verdict, file: OldFile, body: Body) -> Verdict:
-        """Pruning blanks the parent in a row, but leaves the parent's file behind."""
-        by_file = file_rules.judge_file(file, body, self._rowless_neighbours)
+    def _with_file(self, by_row: Lineage, file: OldFile, body: Body) -> Lineage:
+        """When Hermes prunes a parent, it blanks it in the child's row but leaves the parent's file."""
+        by_file = file_rules.judge_file(file, body, self._pruned_parents)
         if by_file.parent_id:
-            is_possible = (
-                by_file.type is SessionType.SUBAGENT if verdict.type else by_file.type in verdict.candidates
-            )
-            return by_file if is_possible else verdict
-        # A file can show that a session was no subagent, but not that it was no branch.
-        is_cleared = by_file.type is SessionType.USER and verdict.candidates == (
+            possible = (SessionType.SUBAGENT,) if by_row.type else by_row.candidates
+            return by_file if by_file.type in possible else by_row
+        # A file can show that a session was not a subagent, but cannot show that it was not a branch.
+        is_cleared = by_file.type is SessionType.USER and by_row.candidates == (
             by_file.type,
             SessionType.SUBAGENT,
         )
-        return by_file if is_cleared else verdict
+        return by_file if is_cleared else by_row
 
-    def was_filled_with_a_copy(self, row: Row) -> bool:
-        return self._records.was_filled_with_a_copy(row)
+    def _possible_parents(self, key: str, active_at: str | None = None) -> Iterator[OldFile]:
+        return filter(self._can_be_parent, self._files.with_key(key, active_at))
+
+    def _pruned_parents(self, key: str, active_at: str | None = None) -> Iterator[OldFile]:
+        return filter(self._can_be_parent, self._files.with_key(key, active_at, without_row=True))
+
+    def _can_be_parent(self, file: OldFile) -> bool:
+        """A review's file cannot: it only repeats its parent's messages."""
+        if file.stamp:
+            return not (file.stamp.type == SessionType.REVIEW_AGENT and file.stamp.parent_id)
+        return next(iter(self.owners_of(file).values())) is None
+
+    # The next three make this a row_rules.Transcripts that prefers a file's digests to a query.
 
     def opening(self, row: Row) -> Opening:
-        # Saves a query for most roots. A file with a summary may have got it from compaction in place.
-        file = self._findings[row.id].file
-        if row.parent_id is None and file and file.body and file.body.exchange and not file.body.has_summary:
-            return Opening._make(file.body[:4])
-        return self._records.opening(row)
+        # A summary in a file may come from compaction in place, which only state.db can tell.
+        body = self._body_of(row) if row.parent_id is None else None
+        if body and body.exchange and not body.has_summary:
+            return Opening._make(body[:4])
+        return self._database.opening(row)
 
     def goals(self, row: Row) -> list[str]:
-        file = self._findings[row.id].file
-        return file.body.goals if file and file.body and file.body.goals else self._records.goals(row)
+        body = self._body_of(row)
+        return body.goals if body and body.goals else self._database.goals(row)
 
-    @cached_property
-    def _all_neighbours(self) -> Neighbours:
-        return self._neighbours(self._findings.values())
+    def was_filled_with_a_copy(self, row: Row) -> bool:
+        return self._database.was_filled_with_a_copy(row)
 
-    @cached_property
-    def _rowless_neighbours(self) -> Neighbours:
-        return self._neighbours(finding for finding in self._findings.values() if finding.row is None)
-
-    def _neighbours(self, findings: Iterable[Finding]) -> Neighbours:
-        files = [
-            file
-            for finding in findings
-            # The children of a session that was traced were traced too.
-            if not finding.is_last_turn_only and not (finding.stamp and not finding.stamp.evidence)
-            for file in finding.files
-        ]
-        return Neighbours((file, body) for file in files if (body := self._records.body(file)))
+    def _body_of(self, row: Row) -> Body | None:
+        records = self.records_of(row.id)
+        return records.file.body if records and records.file else None
 
 
 def is_misnamed(file: OldFile) -> bool:

@@ -1,13 +1,13 @@
 """What trajectory files say about a session where state.db is silent. docs/history.md lists these rules."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Protocol
 
 from hermes_tracing.hermes.session_files import Body, OldFile, local_time
-from hermes_tracing.history.verdicts import Verdict, by_id_and_platform, time_in_id, unknown
-from hermes_tracing.model.lineage import SessionType
+from hermes_tracing.history.file_index import EXCHANGE, GOAL, START
+from hermes_tracing.history.verdicts import born_at, by_id_and_platform, local_iso, time_in_id, unknown
+from hermes_tracing.model.lineage import Lineage, SessionType
 
 USER, SUBAGENT, SPLIT = SessionType.USER, SessionType.SUBAGENT, SessionType.COMPRESSION_SPLIT
 REVIEW = SessionType.REVIEW_AGENT
@@ -18,7 +18,7 @@ IsRecorded = Callable[[str | None], bool | None]
 """Whether state.db has this prompt for the session that a file holds; ``None`` if it cannot tell."""
 
 
-def judge_mismatch(file: OldFile, body: Body, is_recorded: IsRecorded) -> Verdict | None:
+def judge_mismatch(file: OldFile, body: Body, is_recorded: IsRecorded) -> Lineage | None:
     """For a file named for an id that has no row. ``None`` if it is simply the held session's transcript.
 
     Before 0.15, a review's file holds its parent's id, but so does a file that /new or /resume went on using.
@@ -37,110 +37,90 @@ def judge_mismatch(file: OldFile, body: Body, is_recorded: IsRecorded) -> Verdic
         )
     if recorded is False and (is_younger or body.review_prompt):
         evidence = f"{mismatch}, it has no row in state.db, and that session never saw its last prompt"
-        return Verdict(REVIEW, file.held_id, evidence)
+        return Lineage(REVIEW, file.held_id, evidence)
     if body.review_prompt and (is_younger or not started):
-        return Verdict(REVIEW, file.held_id, f"{mismatch}, it is younger, and it ends in a review's turn")
+        return Lineage(REVIEW, file.held_id, f"{mismatch}, it is younger, and it ends in a review's turn")
     if body.review_prompt or is_younger:
         return unknown(f"{mismatch}, as after a review but also after /resume", REVIEW, USER)
     return None
 
 
-def judge_last_turn(file: OldFile, body: Body, is_recorded: IsRecorded) -> Verdict | None:
+def judge_last_turn(file: OldFile, body: Body, is_recorded: IsRecorded) -> Lineage | None:
     """From 0.15 to 0.17, a review overwrites its parent's file. ``None`` if that did not happen."""
     recorded = is_recorded(body.review_prompt) if body.review_prompt else True
     if recorded is None:
         reason = f"the last turn in {file.name} reads like a review's, but its prompt may have been pasted"
         return unknown(reason, REVIEW, USER, parent_id=file.held_id)
     evidence = f"it overwrote {file.name}, whose last turn is a review's and is not in state.db"
-    return None if recorded else Verdict(REVIEW, file.held_id, evidence)
+    return None if recorded else Lineage(REVIEW, file.held_id, evidence)
 
 
-class _Neighbour(NamedTuple):
-    session_id: str
-    body: Body
-    born: datetime
-    updated: datetime
+class FindParents(Protocol):
+    def __call__(self, key: str, active_at: str | None = None) -> Iterable[OldFile]:
+        """The files of possible parents that have this key in the file index, oldest first."""
 
 
-class Neighbours:
-    """The files of possible parents, arranged for the ways in which a child resembles one."""
-
-    def __init__(self, files: Iterable[tuple[OldFile, Body]]) -> None:
-        self._by_goal: dict[str, list[_Neighbour]] = defaultdict(list)
-        self._by_start: dict[str | None, list[_Neighbour]] = defaultdict(list)
-        self._eldest_by_exchange: dict[str | None, _Neighbour] = {}
-        for file, body in files:
-            born, updated = _born(file), local_time(file.last_updated)
-            if born and updated:
-                neighbour = _Neighbour(file.held_id, body, born, updated)
-                self._by_start[file.session_start].append(neighbour)
-                for goal in body.goals:
-                    self._by_goal[goal].append(neighbour)
-                if born <= self._eldest_by_exchange.get(body.exchange, neighbour).born:
-                    self._eldest_by_exchange[body.exchange] = neighbour
-
-    def delegators(self, file: OldFile, body: Body) -> set[str]:
-        """Those that were at work as the session began, and delegated its first prompt."""
-        began = local_time(file.session_start)
-        return {
-            each.session_id
-            for each in self._by_goal.get(body.prompt or "", ())
-            if began and each.session_id != file.held_id and each.born <= began <= each.updated
-        }
-
-    def predecessor(self, file: OldFile, body: Body) -> str | None:
-        """Compression keeps the agent, and with it a start time that is exact to the microsecond."""
-        born, started = time_in_id(file.held_id), local_time(file.session_start)
-        updated = local_time(file.last_updated)
-        if not (born and started and updated and started < born):
-            return None
-        # Two links of a chain can be born within one second, so the last writes decide their order.
-        until = min(updated, born + _ID_RESOLUTION)
-        earlier = [
-            each
-            for each in self._by_start.get(file.session_start, ())
-            if each.session_id != file.held_id and each.born <= born and each.updated < until
-        ]
-        last = max(earlier, key=lambda each: each.updated, default=None)
-        if last is None or last.body.last_prompt not in body.kept_prompts:
-            return None
-        # A prompt outlasts many compressions, and a session within one turn may have left no file.
-        return last.session_id if last.body.last_reply in body.kept_replies else None
-
-    def original(self, file: OldFile, body: Body) -> str | None:
-        """An older session that opens with the same prompt and answer."""
-        eldest = self._eldest_by_exchange.get(body.exchange) if body.exchange else None
-        return eldest.session_id if eldest and eldest.session_id != file.held_id else None
+def _delegators(file: OldFile, body: Body, find: FindParents) -> set[str]:
+    """The sessions that were running as this one began, and delegated its first prompt."""
+    began = local_iso(file.session_start)
+    found = find(GOAL + body.prompt, began) if began and body.prompt else ()
+    return {each.held_id for each in found if born_at(each)} - {file.held_id}
 
 
-def judge_file(file: OldFile, body: Body, neighbours: Neighbours) -> Verdict:
+def _predecessor(file: OldFile, body: Body, find: FindParents) -> str | None:
+    """Compression keeps the agent, so both files have the same start time, to the microsecond."""
+    born, started = time_in_id(file.held_id), local_time(file.session_start)
+    updated = local_time(file.last_updated)
+    if not (born and started and updated and started < born):
+        return None
+    # Two links of a chain can be born within one second, so the last writes decide their order.
+    until = min(updated, born + _ID_RESOLUTION)
+    earlier = [
+        (written, each)
+        for each in find(f"{START}{file.session_start}")
+        if each.held_id != file.held_id
+        and (written := local_time(each.last_updated))
+        and written < until
+        and (born_at(each) or datetime.max) <= born
+    ]
+    _, last = max(earlier, key=lambda pair: pair[0], default=(None, None))
+    if not (last and last.body and last.body.last_prompt in body.kept_prompts):
+        return None
+    # The prompt is not enough: it outlasts many compressions, and a session between them may have no file.
+    return last.held_id if last.body.last_reply in body.kept_replies else None
+
+
+def _original(file: OldFile, body: Body, find: FindParents) -> str | None:
+    """An older session that opens with the same prompt and answer."""
+    found = find(EXCHANGE + body.exchange) if body.exchange else ()
+    eldest = next((each for each in found if born_at(each) and local_time(each.last_updated)), None)
+    return eldest.held_id if eldest and eldest.held_id != file.held_id else None
+
+
+def judge_file(file: OldFile, body: Body, find: FindParents) -> Lineage:
     """For a session that has no row, or whose row has lost its parent."""
     if verdict := by_id_and_platform(file.held_id, file.platform):
         return verdict
     if body.has_summary:
-        if parent_id := neighbours.predecessor(file, body):
+        if parent_id := _predecessor(file, body, find):
             evidence = (
                 "its file has a summary, a later id, and its parent's start time, last prompt and reply"
             )
-            return Verdict(SPLIT, parent_id, evidence)
+            return Lineage(SPLIT, parent_id, evidence)
         return unknown("it opens with a summary, but nothing on record shows of which session", SPLIT, USER)
 
     is_child = file.platform in ("subagent", "cron")
     if is_child or not (body.has_top_level_tools or body.is_dialogue):
-        delegators = neighbours.delegators(file, body)
+        delegators = _delegators(file, body, find)
         if len(delegators) == 1:
             evidence = "its first prompt is a goal that its parent's file shows being delegated at that time"
-            return Verdict(SUBAGENT, delegators.pop(), evidence)
+            return Lineage(SUBAGENT, delegators.pop(), evidence)
         if delegators:
             return unknown(f"any of {', '.join(sorted(delegators)[:5])} may have delegated it", SUBAGENT)
         if is_child:
             return unknown("it ran as a child, but nothing on record shows whose", SUBAGENT, SPLIT)
         return unknown("it has one prompt, a subagent's tools and no row in state.db", USER, SUBAGENT)
-    if original := neighbours.original(file, body):
+    if original := _original(file, body, find):
         return unknown(f"it opens like {original}, and without a row in state.db it may be its branch", USER)
     sign = "tools that subagents are denied" if body.has_top_level_tools else "more than one turn"
-    return Verdict(USER, None, f"its file shows {sign}, and no summary or copy of any session on record")
-
-
-def _born(file: OldFile) -> datetime | None:
-    return time_in_id(file.held_id) or local_time(file.session_start)
+    return Lineage(USER, None, f"its file shows {sign}, and no summary or copy of any session on record")

@@ -4,24 +4,22 @@ import hashlib
 from collections.abc import Iterable
 
 from hermes_tracing.hermes.transcripts import Step
+from hermes_tracing.history.activity import in_turns, time_of
 from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Identity
 from hermes_tracing.model.spans import Span
 from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes, clean_attributes, clean_text
-from hermes_tracing.util import clock
-
-_LATEST_SECONDS = 9e9
 
 
 def spans_of(session: Identity, steps: Iterable[Step]) -> list[Span]:
     """The session's span comes first. A step that has no time of its own takes that of the one before."""
     spans = [session.span()]
-    time_ns, turn_id = session.start_ns, None
+    time_ns, turn_id = session.start_ns, session.span_id
 
     def add(parent_span_id: str, name: str, attributes: Attributes) -> str:
         name = clean_text(name, MAX_NAME_BYTES)
         attributes = clean_attributes(session.shared_attributes | attributes | {names.RECONSTRUCTED: True})
-        # Derived from all that the span says: the same again is the same id, and anything else another.
+        # The id is a hash of the span's content, so one id can never be sent with two contents.
         content = ascii((session.span_id, len(spans), parent_span_id, name, time_ns, attributes))
         span_id = hashlib.sha256(content.encode()).hexdigest()[:16]
         spans.append(
@@ -36,12 +34,10 @@ def spans_of(session: Identity, steps: Iterable[Step]) -> list[Span]:
         names.AGENT_NAME: session.type.value,
         names.CONVERSATION_ID: session.session_id,
     }
-    for step in steps:
-        if step.time and 0 < step.time < _LATEST_SECONDS:
-            time_ns = max(time_ns, int(step.time * clock.SECOND))
-        # A split may begin in the middle of a turn.
-        if step.tool is None or turn_id is None:
-            turn_id = add(session.span_id, f"{names.TURN} {session.type}", turn)
+    for step in in_turns(steps):
+        time_ns = max(time_ns, time_of(step) or 0)
         if step.tool:
             add(turn_id, f"{names.TOOL} {step.tool[names.TOOL_NAME]}", step.tool)
+        else:
+            turn_id = add(session.span_id, f"{names.TURN} {session.type}", turn)
     return spans

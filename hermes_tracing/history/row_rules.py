@@ -8,8 +8,8 @@ from typing import Protocol
 
 from hermes_tracing.hermes.state_db import Row
 from hermes_tracing.hermes.transcripts import Opening
-from hermes_tracing.history.verdicts import BRANCH, Verdict, by_id_and_platform, unknown
-from hermes_tracing.model.lineage import SessionType
+from hermes_tracing.history.verdicts import BRANCH, by_id_and_platform, unknown
+from hermes_tracing.model.lineage import Lineage, SessionType
 
 USER, SUBAGENT, SPLIT = SessionType.USER, SessionType.SUBAGENT, SessionType.COMPRESSION_SPLIT
 
@@ -27,17 +27,17 @@ class Transcripts(Protocol):
     def was_filled_with_a_copy(self, row: Row) -> bool: ...
 
 
-def judge_row(row: Row, parent: Row | None, transcripts: Transcripts) -> Verdict:
+def judge_row(row: Row, parent: Row | None, transcripts: Transcripts) -> Lineage:
     if row.marker("_reset_from") and row.marker("_reset_from") == row.parent_id:
-        return Verdict(USER, None, "state.db marks it as a fresh start after a reset")
+        return Lineage(USER, None, "state.db marks it as a fresh start after a reset")
     if (origin := row.marker("_branched_from")) and row.parent_id in (origin, None):
-        return Verdict(USER, origin, "state.db marks it as a branch", BRANCH)
+        return Lineage(USER, origin, "state.db marks it as a branch", BRANCH)
     if row.parent_id is None:
         return _without_parent(row, transcripts)
     return _by_marks(row) or _by_times(row, parent, transcripts) or _by_transcripts(row, parent, transcripts)
 
 
-def _without_parent(row: Row, transcripts: Transcripts) -> Verdict:
+def _without_parent(row: Row, transcripts: Transcripts) -> Lineage:
     """Pruning a session blanks its children's parent, so having none does not make a root."""
     if verdict := by_id_and_platform(row.id, row.source):
         return verdict
@@ -47,7 +47,7 @@ def _without_parent(row: Row, transcripts: Transcripts) -> Verdict:
         return unknown(f"it opens with a summary of an earlier session, but {lost}", SPLIT, USER)
     if delegator := row.marker("_delegate_from"):
         if row.source == "subagent" and opening.prompt:
-            return Verdict(SUBAGENT, delegator, f"state.db marks it as delegated, though {lost}")
+            return Lineage(SUBAGENT, delegator, f"state.db marks it as delegated, though {lost}")
         return unknown(f"it is marked as delegated by {delegator}, but {lost}", SUBAGENT, SPLIT, USER)
     if row.source in ("subagent", "cron"):
         return unknown(f"it ran as a {row.source} child, but {lost}", SUBAGENT, SPLIT)
@@ -59,44 +59,44 @@ def _without_parent(row: Row, transcripts: Transcripts) -> Verdict:
         return unknown(reason, USER, SUBAGENT)
     if not row.made_by_agent and transcripts.was_filled_with_a_copy(row):
         return unknown(f"it began with copied messages, as a branch does, but {lost}", USER)
-    return Verdict(USER, None, "state.db gives it no parent")
+    return Lineage(USER, None, "state.db gives it no parent")
 
 
-def _by_marks(row: Row) -> Verdict | None:
+def _by_marks(row: Row) -> Lineage | None:
     delegator = row.marker("_delegate_from")
     if row.source == "subagent" and delegator == row.parent_id:
-        return Verdict(SUBAGENT, row.parent_id, "state.db marks it as delegated by its parent")
+        return Lineage(SUBAGENT, row.parent_id, "state.db marks it as delegated by its parent")
     if delegator and delegator != row.parent_id:
         evidence = "it carries its parent's delegation mark, which only a continuation inherits"
-        return Verdict(SPLIT, row.parent_id, evidence)
+        return Lineage(SPLIT, row.parent_id, evidence)
     return None
 
 
-def _by_times(row: Row, parent: Row | None, transcripts: Transcripts) -> Verdict | None:
+def _by_times(row: Row, parent: Row | None, transcripts: Transcripts) -> Lineage | None:
     if not (parent and parent.ended_at and row.started_at):
         return None
     gap = row.started_at - parent.ended_at
     # A chat's /branch makes the row first, and then switches to it.
     if parent.end_reason == "session_switch" and not row.made_by_agent and -_SWITCH_SECONDS <= gap <= 0:
-        return Verdict(USER, parent.id, "a command began it, and its parent's chat switched at once", BRANCH)
+        return Lineage(USER, parent.id, "a command began it, and its parent's chat switched at once", BRANCH)
     if row.marker("_delegate_from") or not 0 <= gap <= _HANDOVER_SECONDS:
         return None
     if parent.end_reason == "branched":
-        return Verdict(USER, parent.id, "it began as its parent ended with the reason branched", BRANCH)
+        return Lineage(USER, parent.id, "it began as its parent ended with the reason branched", BRANCH)
     # An API client may go on under the old id, and delegate. A continuation has its parent's limit.
     if parent.end_reason != "compression" or (gap >= 1 and _have_other_limits(row, parent)):
         return None
     is_branch = bool(row.config) and not row.made_by_agent and parent.made_by_agent
     if is_branch or _is_delegated(transcripts.opening(row), parent, transcripts):
         return None
-    return Verdict(SPLIT, parent.id, "it began as its parent ended with the reason compression")
+    return Lineage(SPLIT, parent.id, "it began as its parent ended with the reason compression")
 
 
 def _is_delegated(own: Opening, parent: Row | None, transcripts: Transcripts) -> bool:
     return bool(parent and own.prompt and not own.has_summary and own.prompt in transcripts.goals(parent))
 
 
-def _by_transcripts(row: Row, parent: Row | None, transcripts: Transcripts) -> Verdict:
+def _by_transcripts(row: Row, parent: Row | None, transcripts: Transcripts) -> Lineage:
     own = transcripts.opening(row)
     parents = transcripts.opening(parent) if parent else None
     is_copy = bool(parents and own.exchange and own.exchange == parents.exchange)
@@ -104,20 +104,20 @@ def _by_transcripts(row: Row, parent: Row | None, transcripts: Transcripts) -> V
     is_delegated = _is_delegated(own, parent, transcripts)
 
     if is_copy and not own.has_summary and not (is_delegated and row.made_by_agent):
-        return Verdict(USER, row.parent_id, "it begins with a whole copy of its parent's messages", BRANCH)
+        return Lineage(USER, row.parent_id, "it begins with a whole copy of its parent's messages", BRANCH)
     if is_delegated:
-        return Verdict(SUBAGENT, row.parent_id, "its first prompt is a goal that its parent delegated")
+        return Lineage(SUBAGENT, row.parent_id, "its first prompt is a goal that its parent delegated")
     if own.has_summary:
         return _with_summary(row, parent, is_copy and bool(parents and parents.has_summary))
     if own.prompt and row.made_by_agent:
-        return Verdict(SUBAGENT, row.parent_id, "an agent began it under a parent, with none of its messages")
+        return Lineage(SUBAGENT, row.parent_id, "an agent began it under a parent, with none of its messages")
     if parent and not own.prompt and row.made_by_agent:
         # Before 0.17, a session that is compressed in its first turn keeps no messages.
         began_first = bool(parent.ended_at and row.started_at and row.started_at < parent.ended_at)
         if began_first and parent.end_reason == "compression":
-            return Verdict(SUBAGENT, parent.id, "an agent began it before its parent was compressed")
+            return Lineage(SUBAGENT, parent.id, "an agent began it before its parent was compressed")
         if _have_other_limits(row, parent) and not (parent.end_reason == "compression" and not began_first):
-            return Verdict(
+            return Lineage(
                 SUBAGENT, parent.id, "an agent with another iteration limit began it under a parent"
             )
     reason = "state.db names its parent, but neither marks nor messages show how they are related"
@@ -125,11 +125,11 @@ def _by_transcripts(row: Row, parent: Row | None, transcripts: Transcripts) -> V
     return unknown(reason, *candidates, parent_id=row.parent_id)
 
 
-def _with_summary(row: Row, parent: Row | None, may_be_copied: bool) -> Verdict:
+def _with_summary(row: Row, parent: Row | None, may_be_copied: bool) -> Lineage:
     if row.made_by_agent and (not may_be_copied or (parent and parent.end_reason == "compression")):
-        return Verdict(SPLIT, row.parent_id, "an agent began it with a summary of its parent")
+        return Lineage(SPLIT, row.parent_id, "an agent began it with a summary of its parent")
     if not row.made_by_agent and may_be_copied:
-        return Verdict(USER, row.parent_id, "a command began it with a copy of its parent's messages", BRANCH)
+        return Lineage(USER, row.parent_id, "a command began it with a copy of its parent's messages", BRANCH)
     reason = "it opens with a summary, which may be its own or a copy of its parent's"
     return unknown(reason, SPLIT, USER, parent_id=row.parent_id)
 

@@ -1,53 +1,49 @@
-"""What the classifier says about a session, and what Hermes's ids give away."""
+"""What the rules for rows and for files share, such as what a session's id shows."""
 
 import re
 from datetime import datetime
-from typing import NamedTuple
 
-from hermes_tracing.model.lineage import SessionType
+from hermes_tracing.hermes.ids import cron_job_of
+from hermes_tracing.hermes.session_files import OldFile, local_time
+from hermes_tracing.model.lineage import Lineage, SessionType
 
-UNKNOWN = "unknown"
+OVERWRITER_SUFFIX = "_review"
+"""Added to a session's id to name the review that overwrote its file, whose own id Hermes did not keep."""
 BRANCH = "branch"
 
 _GENERATED_ID = re.compile(r"(\d{8})_(\d{6})_[0-9a-f]{6,8}")
-_CRON_ID = re.compile(r"cron_(.+)_\d{8}_\d{6}")
 _BACKGROUND_ID = re.compile(r"bg_\d{6}_[0-9a-f]+")
 
 
-class Verdict(NamedTuple):
-    type: SessionType | None
-    """``None`` unless both the type and the parent are settled."""
-    parent_id: str | None
-    evidence: str
-    """Why; or, for an unknown, why not."""
-    trigger: str | None = None
-    candidates: tuple[SessionType, ...] = ()
+def unknown(reason: str, *candidates: SessionType, parent_id: str | None = None) -> Lineage:
+    return Lineage(None, parent_id, reason, candidates=candidates)
 
 
-def unknown(reason: str, *candidates: SessionType, parent_id: str | None = None) -> Verdict:
-    return Verdict(None, parent_id, reason, candidates=candidates)
-
-
-def in_a_cycle(parent_id: str | None) -> Verdict:
+def in_a_cycle(parent_id: str | None) -> Lineage:
     reason = f"its parent is given as {parent_id}, but following the parents leads back to it"
     return unknown(reason, SessionType.USER, SessionType.SUBAGENT, SessionType.COMPRESSION_SPLIT)
 
 
-def by_id_and_platform(session_id: str, platform: str | None) -> Verdict | None:
-    """The kinds that a session without a recorded parent shows by its labels alone."""
+def by_id_and_platform(session_id: str, platform: str | None) -> Lineage | None:
+    """The lineage of a session without a recorded parent, if its id or platform is enough to tell."""
     if platform == "curator":
-        return Verdict(SessionType.REVIEW_AGENT, None, "its platform is curator", "curator")
+        return Lineage(SessionType.REVIEW_AGENT, None, "its platform is curator", "curator")
     if platform == "cron" and cron_job_of(session_id):
-        return Verdict(SessionType.CRON, None, "its platform is cron, and its id names a job")
+        return Lineage(SessionType.CRON, None, "its platform is cron, and its id names a job")
     if _BACKGROUND_ID.fullmatch(session_id):
         reason = "it is a /background task, and Hermes does not record which session started those"
-        return Verdict(None, None, reason, "background", (SessionType.USER,))
+        return Lineage(None, None, reason, "background", (SessionType.USER,))
     return None
 
 
-def cron_job_of(session_id: str) -> str | None:
-    match = _CRON_ID.fullmatch(session_id)
-    return match[1] if match else None
+def born_at(file: OldFile) -> datetime | None:
+    return time_in_id(file.held_id) or local_time(file.session_start)
+
+
+def local_iso(text: str | None) -> str | None:
+    """A time from a file, in a form that sorts as text."""
+    time = local_time(text)
+    return time.isoformat() if time else None
 
 
 def time_in_id(session_id: str) -> datetime | None:

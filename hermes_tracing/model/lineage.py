@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from hermes_tracing.model import names
 from hermes_tracing.model.spans import Source, Span, SpanRef, new_span_id, new_trace_id
@@ -26,13 +26,63 @@ class SessionType(StrEnum):
     COMPRESSION_SPLIT = "compression_split"
 
 
+class Provenance(StrEnum):
+    """How we know a session's lineage."""
+
+    TRACED = "traced"
+    SETTLED = "settled"
+    """Inferred, and made final when the session was first resumed, stamped or exported."""
+    INFERRED = "inferred"
+    """From Hermes's records as they are now. It may change when they do."""
+
+
+UNKNOWN = "unknown"
+EVIDENCE = {
+    Provenance.TRACED: "traced live",
+    Provenance.SETTLED: "inferred from Hermes's records when it was first resumed, stamped or exported",
+}
+
+
+class Lineage(NamedTuple):
+    """What kind of session this is, who started it, and how we know."""
+
+    type: SessionType | None
+    """``None`` unless both the type and the parent are known."""
+    parent_id: str | None
+    evidence: str
+    """For people: why it has this type, or why the type is unknown."""
+    trigger: str | None = None
+    candidates: tuple[SessionType, ...] = ()
+    """If the type is unknown, the types that it may be."""
+    provenance: Provenance = Provenance.INFERRED
+    root_id: str = ""
+    """Empty until it is inherited from the parent, like ``origin``."""
+    origin: SessionType | None = None
+
+    @property
+    def type_name(self) -> str:
+        return self.type.value if self.type else UNKNOWN
+
+    @property
+    def origin_name(self) -> str:
+        return self.origin.value if self.origin else UNKNOWN
+
+    @property
+    def is_reconstructed(self) -> bool:
+        """It comes from Hermes's records. Later turns of the session may have been traced."""
+        return self.provenance is not Provenance.TRACED
+
+
 class NewerFormatError(Exception):
     """Something on disk was written by a later release, so we leave it alone."""
 
 
 @dataclass(frozen=True)
 class Identity:
-    """Everything that a session's span says. It never changes once it is published."""
+    """A session's lineage and its place in a trace: all that its span says.
+
+    It never changes once it is published. The fields are those of the format on disk.
+    """
 
     session_id: str
     type: SessionType
@@ -88,15 +138,23 @@ class Identity:
         )
 
     def naming_parent(self, parent_id: str, root_id: str) -> Self:
-        """For a parent that is gone or unsettled, and so has no span to hang under."""
+        """Name a parent that has no span, because it is gone or its own lineage is unknown."""
         return replace(self, parent_id=clean_text(parent_id), root_id=clean_text(root_id))
+
+    @property
+    def lineage(self) -> Lineage:
+        provenance = Provenance.SETTLED if names.RECONSTRUCTED in self.details else Provenance.TRACED
+        trigger, evidence = self.details.get(names.TRIGGER), EVIDENCE[provenance]
+        return Lineage(
+            self.type, self.parent_id, evidence, trigger, (), provenance, self.root_id, self.origin
+        )
 
     @property
     def ref(self) -> SpanRef:
         return SpanRef(self.trace_id, self.span_id)
 
     def has_outlived_its_trace(self) -> bool:
-        """Only conversations move on: subagents and reviews stay where they were spawned."""
+        """A conversation gets a new trace after a day. Subagents and reviews stay in their first one."""
         stays = self.origin in (SessionType.SUBAGENT, SessionType.REVIEW_AGENT)
         return not stays and clock.now_ns() - self.trace_start_ns >= TRACE_LIFETIME_NS
 
@@ -171,4 +229,17 @@ class Identity:
             links=tuple(SpanRef(*link) for link in record["links"]),
             source=Source(*record["source"]),
         )
-        return cls(**fields)
+        identity = cls(**fields)
+        if not identity._is_well_formed():
+            raise ValueError("an identity is damaged")
+        return identity
+
+    def _is_well_formed(self) -> bool:
+        """Damage that still parses as JSON must not reach the store's columns."""
+        texts = (self.session_id, self.root_id, self.parent_id or "", self.trace_id, self.span_id)
+        return (
+            all(isinstance(text, str) and clean_text(text) == text for text in texts)
+            and isinstance(self.parent_id, str | None)
+            and all(isinstance(time, int) and 0 <= time < 2**63 for time in (self.start_ns, self.segment))
+            and all(isinstance(each, dict) for each in (self.details, self.source.resource))
+        )

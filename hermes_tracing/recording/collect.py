@@ -5,7 +5,6 @@ and be killed at any point. Recovery after a crash is no different, except that 
 spans are ended and its files removed.
 """
 
-import json
 import os
 import re
 from contextlib import suppress
@@ -13,16 +12,18 @@ from itertools import takewhile
 from pathlib import Path
 
 from hermes_tracing.model.lineage import NewerFormatError
-from hermes_tracing.model.spans import Source
 from hermes_tracing.recording.journal import LOST, SESSION, START, lock_path, part_path
 from hermes_tracing.recording.replay import Replay, session_id_of
-from hermes_tracing.store import span_rows, summaries
+from hermes_tracing.store import journal_rows, session_rows, span_rows, totals
 from hermes_tracing.store.database import Store, StoreWasCorruptError, add_to_counter, open_store, transaction
+from hermes_tracing.store.folding import fold_if_due
 from hermes_tracing.store.identities import Identities
+from hermes_tracing.store.journal_rows import Position
 from hermes_tracing.util.files import is_abandoned, remove_abandoned_temporaries, require_own
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import warn_once
 from hermes_tracing.util.locks import Lock
+from hermes_tracing.util.progress import Progress, silently
 
 LOST_RECORDS = "lost_records"
 
@@ -31,19 +32,19 @@ _STEP_BYTES = 1_000_000
 _COUNTED = re.compile(rf'^\["(?:{START}",|{SESSION}",|{LOST}",(\d+))'.encode(), re.MULTILINE)
 
 
-def collect(folder: Folder) -> None:
+def collect(folder: Folder, progress: Progress = silently) -> None:
     """Raises StoreError or NewerFormatError if the store is unusable; the journals then stay."""
     try:
-        _collect_all(folder)
+        _collect_all(folder, progress)
     except StoreWasCorruptError:
-        _collect_all(folder)
+        _collect_all(folder, progress)
 
 
-def collect_for_command(folder: Folder) -> None:
-    """Unlike Hermes, a command may be another user's. It then raises OtherUsersFolderError."""
+def collect_for_command(folder: Folder, progress: Progress = silently) -> None:
+    """Like ``collect``, but raises OtherUsersFolderError if the home belongs to another user."""
     if _journals(folder):
         require_own(folder.path)
-        collect(folder)
+        collect(folder, progress)
 
 
 def live_journal_sizes(folder: Folder) -> list[tuple[str, int, int]] | None:
@@ -59,7 +60,7 @@ def live_journal_sizes(folder: Folder) -> list[tuple[str, int, int]] | None:
 
 
 def remove_leftovers(folder: Folder) -> None:
-    """Locks of processes that were killed before their first write, and half-made identity files."""
+    """Remove what killed processes left half made, and fold idle sessions' files into the store."""
     journals = _journals(folder)
     for path in folder.journals.glob("*.lock"):
         with suppress(OSError):
@@ -68,10 +69,12 @@ def remove_leftovers(folder: Folder) -> None:
                 path.unlink()
     for path in (folder.path, *folder.identities.glob("*")):
         remove_abandoned_temporaries(path)
+    with open_store(folder) as store:
+        fold_if_due(folder, store)
 
 
 def trim_journals(folder: Folder, max_bytes: float) -> int:
-    """While the store is unusable: drop the oldest dead journals that do not fit. Says how many spans."""
+    """While the store is unusable, drop the oldest dead journals that do not fit. Returns the spans lost."""
     found = []
     for name, parts in _journals(folder).items():
         paths = [part_path(folder, name, part) for part in parts]
@@ -101,19 +104,18 @@ def _journals(folder: Folder) -> dict[str, list[int]]:
     return {name: sorted(numbers) for name, numbers in parts.items()}
 
 
-def _collect_all(folder: Folder) -> None:
+def _collect_all(folder: Folder, progress: Progress) -> None:
     if not (journals := _journals(folder)):
         return
-    with open_store(folder) as store:
+    with open_store(folder, progress) as store:
         # The store may know of open spans in a journal whose files have since been deleted.
-        known = [name for (name,) in store.execute("SELECT name FROM journals")]
-        for name in dict.fromkeys([*journals, *known]):
+        for name in dict.fromkeys([*journals, *journal_rows.names(store)]):
             try:
                 _collect_one(store, folder, name)
             except NewerFormatError as error:
                 warn_once(str(error), str(error))
             except PermissionError as error:
-                # Such as one left by `sudo hermes`. It must not hold up the others.
+                # A journal left by `sudo hermes`, for example, must not hold up the others.
                 warn_once(f"unreadable {folder.journals}", f"cannot read a journal: {error}")
 
 
@@ -122,9 +124,9 @@ def _collect_one(store: Store, folder: Folder, name: str) -> None:
     try:
         while _step(store, folder, name, dead=lock is not None):
             pass
-        # Files go only after the commit, and the position only after the files.
+        # Delete the files only after the commit, and the read position only after the files.
         if lock and _remove(*[part_path(folder, name, part) for part in _journals(folder).get(name, [])]):
-            store.execute("DELETE FROM journals WHERE name = ?", (name,))
+            journal_rows.forget(store, name)
     finally:
         if lock:
             lock.release()
@@ -133,9 +135,10 @@ def _collect_one(store: Store, folder: Folder, name: str) -> None:
 
 
 def _step(store: Store, folder: Folder, name: str, *, dead: bool) -> bool:
-    """Store the next stretch of one journal. True if there may be more."""
+    """Store the next megabyte of one journal. True if there may be more."""
     with transaction(store):
-        part, offset, replay = _resume(store, name)
+        part, offset, last_ns, source = journal_rows.position(store, name)
+        replay = Replay(source, last_ns, journal_rows.open_spans(store, name))
         # Listed before reading: a part that already has a successor will not grow any more.
         parts = _journals(folder).get(name, [])
         unread = [number for number in parts if number >= part]
@@ -171,30 +174,15 @@ def _whole_lines(path: Path, offset: int) -> list[bytes]:
         return []
 
 
-def _resume(store: Store, name: str) -> tuple[int, int, Replay]:
-    row = store.execute(
-        "SELECT part, offset, last_ns, source FROM journals WHERE name = ?", (name,)
-    ).fetchone()
-    part, offset, last_ns, source = row or (0, 0, 0, None)
-    records = store.execute("SELECT span_id, record FROM open_spans WHERE journal = ?", (name,))
-    open_spans = {span_id: json.loads(record) for span_id, record in records}
-    return part, offset, Replay(Source(*json.loads(source)) if source else None, last_ns, open_spans)
-
-
 def _save(store: Store, name: str, part: int, offset: int, replay: Replay) -> None:
-    summaries.add_sessions(store, replay.sessions)
-    summaries.add_totals(store, replay.finished)
+    session_rows.publish(store, replay.sessions)
+    totals.add_spans(store, replay.finished)
     span_rows.add_spans(store, [identity.span() for identity in replay.sessions] + replay.finished)
     add_to_counter(store, LOST_RECORDS, replay.lost)
-    store.execute("DELETE FROM open_spans WHERE journal = ?", (name,))
-    store.executemany(
-        "REPLACE INTO open_spans VALUES (?, ?, ?, ?)",
-        ((key, name, session_id_of(start), json.dumps(start)) for key, start in replay.open_spans.items()),
-    )
-    source = json.dumps(replay.source) if replay.source else None
-    store.execute(
-        "REPLACE INTO journals VALUES (?, ?, ?, ?, ?)", (name, part, offset, replay.last_ns, source)
-    )
+    still_open = {key: (session_id_of(start), start) for key, start in replay.open_spans.items()}
+    journal_rows.save(store, name, Position(part, offset, replay.last_ns, replay.source), still_open)
+    active = {span.session_id for span in replay.finished} | {each for each, _ in still_open.values()}
+    session_rows.enqueue(store, session_rows.Queue.TO_JUDGE, active)
 
 
 def _remove(*paths: Path) -> bool:

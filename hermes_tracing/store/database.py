@@ -1,4 +1,4 @@
-"""Opening the store: creating it, refusing a newer one, and setting a corrupt one aside."""
+"""Open the store: create or migrate it, refuse a newer one, and set a corrupt one aside."""
 
 import json
 import os
@@ -9,12 +9,13 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 from hermes_tracing.model.lineage import NewerFormatError
-from hermes_tracing.store import schema, summaries
+from hermes_tracing.store import migrations, schema, session_rows
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.util.files import create_once
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import warn_once
 from hermes_tracing.util.locks import Lock
+from hermes_tracing.util.progress import Progress, silently
 
 Store = sqlite3.Connection
 
@@ -37,31 +38,38 @@ class DamagedRowError(sqlite3.DatabaseError):
 
 
 @contextmanager
-def open_store(folder: Folder) -> Iterator[Store]:
-    """A connection for one piece of work. None is kept longer, so the file can be replaced."""
+def open_store(folder: Folder, progress: Progress = silently) -> Iterator[Store]:
+    """A connection for one piece of work, to a store in the current format.
+
+    No connection is kept for longer than that, so that a corrupt file can be replaced.
+    """
     inode = None
     try:
-        if not folder.store.exists():
-            # Owner-only, and closed before it appears: closing it later would drop another thread's locks.
-            with _exclusively(folder):
-                create_once(folder.store, b"")
-        inode = folder.store.stat().st_ino
+        try:
+            if not folder.store.exists():
+                # Created owner-only before SQLite opens it. Closing a handle on the file any later would
+                # drop the locks that other threads hold on it.
+                with _exclusively(folder):
+                    create_once(folder.store, b"")
+            inode = folder.store.stat().st_ino
+        except OSError as error:
+            raise StoreError(f"cannot use {folder.store}: {error}") from error
         with closing(_connect(folder, "mode=rw")) as store:
-            if _version(store, folder) == 0:
-                _create(store, folder)
+            if _version(store, folder) < schema.VERSION:
+                _upgrade(store, folder, progress)
             store.execute("PRAGMA synchronous = NORMAL")
             yield store
-    except (sqlite3.DatabaseError, OSError) as error:
+    except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF in _CORRUPT:
             raise _set_aside(folder, inode) from error
-        if isinstance(error, sqlite3.OperationalError | OSError):
+        if isinstance(error, sqlite3.OperationalError):
             raise StoreError(f"cannot use {folder.store}: {error}") from error
         raise
 
 
 @contextmanager
 def read_store(folder: Folder) -> Iterator[Store]:
-    """A connection that changes nothing. Where there is no store yet, it is an empty one."""
+    """A connection that changes nothing, not even an older format. A missing store reads as empty."""
     try:
         if folder.store.exists():
             # A reader of a WAL database creates files beside it, which a read-only folder forbids.
@@ -70,11 +78,31 @@ def read_store(folder: Folder) -> Iterator[Store]:
                 if _version(store, folder) > 0:
                     yield store
                     return
-        with closing(sqlite3.connect(":memory:")) as store:
-            store.executescript(schema.TABLES)
+        with closing(sqlite3.connect(":memory:", isolation_level=None)) as store:
+            _create_tables(store)
             yield store
     except sqlite3.DatabaseError as error:
         raise StoreError(f"cannot read {folder.store}: {error}") from error
+
+
+@contextmanager
+def private_copy(folder: Folder, progress: Progress = silently) -> Iterator[Store]:
+    """A temporary copy of everything but the spans, for a command that must not change the store."""
+    with closing(sqlite3.connect("", isolation_level=None)) as copy:
+        with read_store(folder) as store, transaction(copy):
+            store.execute("BEGIN")  # so that all tables are from the same moment
+            for kind, name, statement in store.execute(
+                """SELECT type, name, sql FROM sqlite_master
+                   WHERE tbl_name != 'spans' AND name NOT LIKE 'sqlite%' ORDER BY type DESC"""
+            ).fetchall():
+                copy.execute(statement)
+                if kind == "table":
+                    rows = store.execute(f'SELECT * FROM "{name}"')
+                    copy.executemany(
+                        f'INSERT INTO "{name}" VALUES (?{", ?" * (len(rows.description) - 1)})', rows
+                    )
+            migrations.migrate(copy, _version(store, folder), progress)
+        yield copy
 
 
 @contextmanager
@@ -116,25 +144,35 @@ def _version(store: Store, folder: Folder) -> int:
 
 @contextmanager
 def _exclusively(folder: Folder) -> Iterator[None]:
-    lock = Lock.take(folder.store_lock, wait=_BUSY_SECONDS)
+    try:
+        lock = Lock.take(folder.store_lock, wait=_BUSY_SECONDS)
+    except OSError as error:
+        raise StoreError(f"cannot use {folder.store}: {error}") from error
     if lock is None:
         raise StoreError(f"cannot use {folder.store}: another process holds {folder.store_lock}")
     with lock:
         yield
 
 
-def _create(store: Store, folder: Folder) -> None:
-    # SQLite's busy timeout does not cover the switch to WAL, so creators take turns.
+def _upgrade(store: Store, folder: Folder, progress: Progress) -> None:
+    # SQLite's busy timeout does not cover the switch to WAL, so processes take turns.
     with _exclusively(folder):
-        if _version(store, folder) > 0:
-            return
-        store.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        store.execute("PRAGMA journal_mode = WAL")
-        with store:
-            store.executescript(f"BEGIN IMMEDIATE; {schema.TABLES}")
-            # After a store was lost, the sessions that it knew are still on record.
-            summaries.add_sessions(store, Identities(folder))
-            store.execute(f"PRAGMA user_version = {schema.VERSION}")
+        version = _version(store, folder)
+        if version == 0:
+            store.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            store.execute("PRAGMA journal_mode = WAL")
+            with transaction(store):
+                _create_tables(store)
+                # If an earlier store was lost, its sessions still have their identities.
+                session_rows.publish(store, Identities(folder))
+        elif version < schema.VERSION:
+            with transaction(store):
+                migrations.migrate(store, version, progress)
+
+
+def _create_tables(store: Store) -> None:
+    schema.execute_all(store, schema.SPAN_TABLES + schema.SESSION_TABLES)
+    store.execute(f"PRAGMA user_version = {schema.VERSION}")
 
 
 def _set_aside(folder: Folder, inode: int | None) -> StoreError:

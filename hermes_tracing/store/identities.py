@@ -1,15 +1,22 @@
-"""Each session's identity as one small file, which any process can read without waiting for SQLite."""
+"""Sessions' identities, kept outside SQLite so that an agent can read them without waiting for a lock.
+
+A new identity is one small file, which makes publishing it atomic. A day later it is moved into one of 256
+archive files. The archive also lets a new store recover every session's lineage after a corrupt one.
+"""
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from hermes_tracing.model.lineage import Identity, NewerFormatError
 from hermes_tracing.model.values import clean_text
-from hermes_tracing.util.files import create_once, write_atomically
+from hermes_tracing.util.files import create_once, open_private, write_atomically
 from hermes_tracing.util.folder import Folder
+
+SHARDS = [f"{number:02x}" for number in range(256)]
 
 
 class Identities:
@@ -17,16 +24,19 @@ class Identities:
         self._root = folder.identities
 
     def find(self, session_id: str, segment: int = 1) -> Identity | None:
-        return _read(self._path(clean_text(session_id), segment))
+        path = self._path(clean_text(session_id), segment)
+        # The file is read first, because archiving writes the archive before it removes the file.
+        data = _contents(path)
+        return self._archived(path) or _parse(data)
 
     def publish(self, identity: Identity) -> Identity:
-        """Make this the session's identity, or return the one that got there first."""
+        """Make this the session's identity, or return the one that was published first."""
         path = self._path(identity.session_id, identity.segment)
         data = json.dumps(identity.to_record()).encode()
         if create_once(path, data):
-            return identity
-        winner = _read(path)
-        if winner is None:  # emptied by a power cut
+            return self._archived(path) or identity
+        winner = self.find(identity.session_id, identity.segment)
+        if winner is None:  # a power cut left the file empty
             write_atomically(path, [data])
         return winner or identity
 
@@ -34,17 +44,51 @@ class Identities:
         """Publish those that a full or read-only disk refused when their sessions began."""
         for identity in identities:
             with suppress(OSError, NewerFormatError):
-                if not self._path(identity.session_id, identity.segment).exists():
+                if not self.find(identity.session_id, identity.segment):
                     self.publish(identity)
 
     def __iter__(self) -> Iterator[Identity]:
         """Every session's first segment."""
-        for path in self._root.glob("*/*.1.json"):
-            try:
-                if identity := _read(path):
-                    yield identity
-            except (NewerFormatError, OSError):
-                continue
+        for shard in SHARDS:
+            records = {path.stem.encode(): _readable(path) for path in self.files_in(shard)}
+            records |= _records_in(_readable(self._archive(shard)))
+            yield from (each for each in map(_parse_if_known, records.values()) if each and each.segment == 1)
+
+    def files_in(self, shard: str) -> list[Path]:
+        """The identities that have not been archived."""
+        try:
+            names = os.listdir(self._root / shard)
+        except OSError:
+            return []
+        return [self._root / shard / name for name in names if name.endswith(".json")]
+
+    def read(self, paths: Iterable[Path]) -> dict[Path, Identity]:
+        """Leaves out the files that are unreadable, damaged or from a newer release."""
+        return {path: identity for path in paths if (identity := _parse_if_known(_readable(path)))}
+
+    def archive(self, shard: str, identities: dict[Path, Identity]) -> None:
+        """Move these files of one shard into its archive. Safe to repeat, and to run in several processes."""
+        archived = _records_in(_contents(self._archive(shard)))
+        # Each record starts with a line break, so one that a kill tore cannot run into the next.
+        lines = "".join(
+            f"\n{path.stem} {json.dumps(identity.to_record(), separators=(',', ':'))}"
+            for path, identity in identities.items()
+            if not _parse_if_known(archived.get(path.stem.encode(), b""))
+        )
+        with os.fdopen(open_private(self._archive(shard), os.O_WRONLY | os.O_APPEND), "ab") as file:
+            file.write(lines.encode())
+            file.flush()
+            os.fsync(file.fileno())
+        for path in identities:
+            path.unlink(missing_ok=True)
+
+    def _archived(self, path: Path) -> Identity | None:
+        data = _contents(self._archive(path.parent.name))
+        start = data.rfind(key := f"\n{path.stem} ".encode())
+        return _parse(data[start + len(key) :].partition(b"\n")[0]) if start >= 0 else None
+
+    def _archive(self, shard: str) -> Path:
+        return self._root / f"{shard}.archive"
 
     def _path(self, session_id: str, segment: int) -> Path:
         # Ids come from API clients, so they never become part of a path.
@@ -52,8 +96,33 @@ class Identities:
         return self._root / f"{digest[:2]}/{digest[2:32]}.{segment}.json"
 
 
-def _read(path: Path) -> Identity | None:
+def _records_in(archive: bytes) -> dict[bytes, bytes]:
+    return {key: record for key, _, record in (line.partition(b" ") for line in archive.split(b"\n"))}
+
+
+def _contents(path: Path) -> bytes:
     try:
-        return Identity.from_record(json.loads(path.read_bytes()))
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return b""
+
+
+def _readable(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
+
+
+def _parse(data: bytes) -> Identity | None:
+    try:
+        return Identity.from_record(json.loads(data)) if data else None
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def _parse_if_known(data: bytes) -> Identity | None:
+    try:
+        return _parse(data)
+    except NewerFormatError:
         return None

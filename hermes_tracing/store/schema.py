@@ -1,8 +1,12 @@
-"""The store's tables. A change here raises VERSION and comes with a tested migration."""
+"""The store's tables. A change to a released table raises VERSION and needs a migration.
 
+All SQL must work on SQLite 3.31, which is the version in Ubuntu 20.04.
+"""
+
+import sqlite3
 from enum import IntEnum
 
-VERSION = 1
+VERSION = 2
 
 
 class Delivery(IntEnum):
@@ -12,7 +16,17 @@ class Delivery(IntEnum):
     SAMPLED_OUT = 3
 
 
-TABLES = """
+class CountedBy(IntEnum):
+    """Who counted the calls in a row of ``usage`` or ``tool_uses``."""
+
+    US = 0
+    """Traced, and missing from Hermes's totals: a reply that was cut off, for example."""
+    BOTH = 1
+    HERMES = 2
+    """Not traced, and taken from Hermes's records."""
+
+
+SPAN_TABLES = """
 CREATE TABLE sources (
     id INTEGER PRIMARY KEY,
     body TEXT NOT NULL UNIQUE
@@ -53,50 +67,133 @@ CREATE TABLE open_spans (
     record TEXT NOT NULL
 );
 
--- The next three tables summarise the spans, and retention leaves them alone.
+-- Old sessions whose spans `backfill --export` has made. They are made once, even if they expire.
+CREATE TABLE reconstructed (
+    session_id TEXT PRIMARY KEY
+) WITHOUT ROWID;
+
+-- Counters, read positions and the endpoint's last answer, as JSON.
+CREATE TABLE notes (
+    name TEXT PRIMARY KEY,
+    value TEXT NOT NULL
+);
+"""
+
+# Retention leaves these tables alone, so a session and its totals outlive its spans.
+SESSION_TABLES = """
+-- Every session, whether it was traced or is known only from Hermes's records.
 CREATE TABLE sessions (
-    session_id TEXT PRIMARY KEY,
-    identity TEXT NOT NULL,
+    id TEXT PRIMARY KEY,
+    is_published INTEGER NOT NULL DEFAULT 0,  -- it has an identity, so its lineage is final
+    claim TEXT,              -- until then: what its own records say, before it inherits from its parent
+    claimed_parent_id TEXT,  -- the same as parent_id, unless the parents form a cycle
+
+    type TEXT,
+    origin TEXT,
+    parent_id TEXT,
+    root_id TEXT,
+    trigger TEXT,
+    provenance TEXT,
+    evidence TEXT,
+    candidates TEXT,
+    platform TEXT,
+    cron_job TEXT,
+    review_kind TEXT,
+    start_ns INTEGER,
+    trace_id TEXT,
+    span_id TEXT,
+    service_name TEXT,
+
+    is_top INTEGER,          -- its parent is not in this table
+    family_id TEXT,          -- the root_id of the top session above it
+
     turns INTEGER NOT NULL DEFAULT 0,
     last_turn_ns INTEGER,
-    last_turn_error TEXT
-);
+    last_turn_error TEXT,
+
+    file BLOB,               -- the name of its trajectory file
+    file_session_id TEXT,    -- the id inside that file
+    has_row INTEGER,         -- in state.db
+    recorded_model TEXT,
+    is_finished INTEGER,     -- its file ends with an answer
+    abandoned_ns INTEGER,    -- its file ends with a tool call, and from this time counts as interrupted
+    tools_unread INTEGER     -- its untraced tool calls have yet to be read from its transcript
+) WITHOUT ROWID;
+CREATE INDEX sessions_by_start ON sessions (start_ns);
+CREATE INDEX sessions_by_parent ON sessions (claimed_parent_id) WHERE claimed_parent_id IS NOT NULL;
+CREATE INDEX sessions_by_family ON sessions (family_id);
+CREATE INDEX sessions_with_unread_tools ON sessions (tools_unread) WHERE tools_unread;
+
+-- A session without calls has one row of zeros at its start, so that it is counted.
 CREATE TABLE usage (
     session_id TEXT NOT NULL,
-    minute INTEGER NOT NULL,
+    minute INTEGER NOT NULL,  -- since the epoch, or -1 if unknown
     model TEXT NOT NULL,
-    in_hermes_total INTEGER NOT NULL,  -- Hermes leaves out a reply that was cut off, and the closing call
+    counted_by INTEGER NOT NULL,
     calls INTEGER NOT NULL,
     failed_calls INTEGER NOT NULL,
-    metered_calls INTEGER NOT NULL,  -- those that reported tokens
-    priced_calls INTEGER NOT NULL,   -- those whose cost Hermes knew
+    metered_calls INTEGER NOT NULL,
+    priced_calls INTEGER NOT NULL,
     input_tokens INTEGER NOT NULL,
     output_tokens INTEGER NOT NULL,
     cache_read_tokens INTEGER NOT NULL,
     cache_write_tokens INTEGER NOT NULL,
     reasoning_tokens INTEGER NOT NULL,
     cost_usd REAL NOT NULL,
-    PRIMARY KEY (session_id, minute, model, in_hermes_total)
+    unrecorded_sessions INTEGER NOT NULL,
+    PRIMARY KEY (session_id, minute, model, counted_by)
 ) WITHOUT ROWID;
+CREATE INDEX usage_by_minute ON usage (minute);
+
 CREATE TABLE tool_uses (
     session_id TEXT NOT NULL,
+    counted_by INTEGER NOT NULL,
     tool TEXT NOT NULL,
-    action TEXT NOT NULL,  -- empty unless the tool is a skill or memory tool, like the next two
+    action TEXT NOT NULL,
     skill TEXT NOT NULL,
     memory TEXT NOT NULL,
     calls INTEGER NOT NULL,
     changes INTEGER NOT NULL,
-    PRIMARY KEY (session_id, tool, action, skill, memory)
+    PRIMARY KEY (session_id, counted_by, tool, action, skill, memory)
 ) WITHOUT ROWID;
 
--- Old sessions whose spans `backfill --export` has made. They are made once, even if they expire.
-CREATE TABLE reconstructed (
-    session_id TEXT PRIMARY KEY
-) WITHOUT ROWID;
+-- Work that is left for the next command. Keeping it here means that an interrupted command loses none.
+CREATE TABLE to_judge (session_id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE to_place (session_id TEXT PRIMARY KEY) WITHOUT ROWID;
 
--- Counters and the last word from the endpoint, as JSON.
-CREATE TABLE notes (
-    name TEXT PRIMARY KEY,
-    value TEXT NOT NULL
+-- What we last saw of Hermes's records. The highest rowids are those that changed last.
+CREATE TABLE hermes_rows (
+    id TEXT NOT NULL UNIQUE,
+    version TEXT NOT NULL,
+    parent_id TEXT
 );
+CREATE INDEX hermes_rows_by_parent ON hermes_rows (parent_id) WHERE parent_id IS NOT NULL;
+CREATE TABLE files (
+    id BLOB NOT NULL UNIQUE,  -- the file's name
+    version TEXT NOT NULL,
+    state INTEGER NOT NULL,
+    facts TEXT NOT NULL       -- ids, labels and digests but no message text, or why the file is unusable
+);
+CREATE INDEX files_by_state ON files (state);
+-- Finds the files that mention a session, or that resemble another file.
+CREATE TABLE file_keys (
+    key TEXT NOT NULL,
+    born TEXT NOT NULL,
+    file BLOB NOT NULL,
+    updated TEXT NOT NULL,
+    session_id TEXT NOT NULL,
+    PRIMARY KEY (key, born, file)
+) WITHOUT ROWID;
+
+-- The marks from the folder `written`, once they are a day old.
+CREATE TABLE written_files (
+    name TEXT PRIMARY KEY,
+    mark BLOB NOT NULL
+) WITHOUT ROWID;
 """
+
+
+def execute_all(store: sqlite3.Connection, script: str) -> None:
+    """Like ``executescript``, which would commit the caller's transaction first."""
+    for statement in script.split(";\n"):
+        store.execute(statement)

@@ -1,10 +1,13 @@
-"""Where trajectory files are, and which of them we created."""
+"""Marks, which record the trajectory files that we created. `prune` removes no other file."""
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_tracing.store.database import read_store
+from hermes_tracing.store.folding import folded_marks
 from hermes_tracing.util.files import open_private, staged
 from hermes_tracing.util.folder import Folder
 
@@ -14,13 +17,13 @@ DOUBTED = 0
 
 
 class Sighting(NamedTuple):
-    """Proof that a file's conversation once had a row in state.db. Without it, no row means nothing."""
+    """Proof that a file's conversation once had a row in state.db, so that a missing row means a deletion."""
 
     session_id: str
     database: int
     """The inode of that state.db."""
     message_id: int
-    """That of its first message, or DOUBTED. Hermes counts these up, and a deletion frees none for reuse."""
+    """The id of its first message, or DOUBTED. These ids only grow, and Hermes never reuses one."""
     started_at: float
     seen_at: float
 
@@ -43,13 +46,19 @@ def note_sighting(folder: Folder, path: Path, sighting: Sighting) -> None:
 
 
 def read_marks(folder: Folder) -> dict[str, Sighting | None]:
-    """By the name of the file that each one marks."""
-    return {mark.name: _sighting_in(mark) for mark in folder.written.glob("session_*.json")}
+    """By the name of the file that each one marks. Raises StoreError if the store cannot be read."""
+    # The files are read first, because folding writes to the store before it removes a file.
+    recent = {}
+    for mark in folder.written.glob("session_*.json"):
+        with suppress(OSError):
+            recent[mark.name] = mark.read_bytes()
+    with read_store(folder) as store:
+        return {name: _sighting_in(data) for name, data in (folded_marks(store) | recent).items()}
 
 
-def _sighting_in(mark: Path) -> Sighting | None:
+def _sighting_in(mark: bytes) -> Sighting | None:
     try:
-        sighting = Sighting(*json.loads(mark.read_bytes()))
-    except (OSError, ValueError, TypeError):
+        sighting = Sighting(*json.loads(mark))
+    except (ValueError, TypeError):
         return None
     return sighting if list(map(type, sighting)) == [str, int, int, float, float] else None

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tracing.hermes.state_db import StateDb, StateDbError
+from hermes_tracing.store.database import open_store
+from hermes_tracing.store.folding import forget_marks
 from hermes_tracing.trajectories.marks import DOUBTED, OUR_LAYOUT, Sighting, note_sighting, read_marks
 from hermes_tracing.util.files import is_abandoned, remove_abandoned_temporaries
 from hermes_tracing.util.folder import Folder
@@ -41,12 +43,12 @@ def plan(home: Path, older_than_seconds: float | None) -> Plan:
         gone, deleted = _gone_and_deleted(home, set(filter(None, marks.values())))
     except OSError as error:
         cause = str(error) if isinstance(error, StateDbError) else f"cannot read {database}: {error.strerror}"
-        doubts.append(f"{cause}. No conversation is taken for deleted.")
+        doubts.append(f"{cause}. No conversation is treated as deleted.")
     unproven = {name: seen for name, seen in marks.items() if seen and seen in gone and seen not in deleted}
     if unproven:
         doubts.append(
             f"{database} seems to have been emptied, restored or replaced. The conversations that it lost "
-            f"are not taken for deleted, so only --older-than removes their files, such as {min(unproven)}."
+            f"are not treated as deleted, so only --older-than removes their files, such as {min(unproven)}."
         )
     cutoff = None if older_than_seconds is None else time.time() - older_than_seconds
     files = []
@@ -66,7 +68,7 @@ def plan(home: Path, older_than_seconds: float | None) -> Plan:
 
 
 def remember_doubts(home: Path, plan: Plan) -> None:
-    """Comes before any removal: the grounds for a doubt may be in a mark, or in messages, that go later."""
+    """Record the uncertain files before removing any, since a removal may destroy the evidence."""
     for name, sighting in plan.unproven.items():
         if sighting.message_id != DOUBTED:
             note_sighting(Folder(home), Path(name), sighting._replace(message_id=DOUBTED))
@@ -84,13 +86,17 @@ def remove(home: Path, file: Prunable) -> bool:
 
 
 def remove_leftovers(home: Path) -> None:
-    """Marks whose files someone else has removed, and what killed writers left half done."""
+    """Remove the marks of files that are gone, and the temporary files of killed writers."""
     folder = Folder(home)
-    for name in read_marks(folder):
+    needless = [name for name in read_marks(folder) if not os.path.lexists(home / "sessions" / name)]
+    for name in needless:
         with suppress(OSError):
-            # A mark is made just before its file.
-            if not os.path.lexists(home / "sessions" / name) and is_abandoned(folder.written / name):
+            # A new mark stays, because it is made just before its file.
+            if is_abandoned(folder.written / name):
                 (folder.written / name).unlink()
+    if needless and folder.store.exists():
+        with open_store(folder) as store:
+            forget_marks(store, needless)
     remove_abandoned_temporaries(home / "sessions")
     remove_abandoned_temporaries(folder.written)
 
@@ -99,13 +105,13 @@ def _gone_and_deleted(home: Path, sightings: set[Sighting]) -> tuple[set[Sightin
     """The conversations that are no longer in state.db, and those of them that a deletion took away.
 
     A database that was emptied or restored has lost rows too, and our files may be all that is left of them.
-    It gives itself away by its message ids: it has not reached the one that we saw, or has issued it again.
+    Its message ids show this: it has not yet reached the id that we saw, or has issued that id again.
     """
     if not sightings:
         return set(), set()
     inode = (home / "state.db").stat().st_ino
     with StateDb(home) as database:
-        rows = database.rows()
+        rows = set(database.session_ids())
         gone = {sighting for sighting in sightings if sighting.session_id not in rows}
         # A copy of our database still has rows that we saw. Another home's has none, whatever its ids.
         same_database = {inode} | {sighting.database for sighting in sightings - gone}
@@ -118,7 +124,7 @@ def _gone_and_deleted(home: Path, sightings: set[Sighting]) -> tuple[set[Sightin
 
 
 def _with_ids_issued_once(sightings: set[Sighting]) -> Iterator[Sighting]:
-    """Leaves out each whose id, or a lower one, we saw go to a conversation that began afterwards."""
+    """Skip those whose message id was given out again later, which means that state.db was restored."""
     latest_start = 0.0
     for sighting in sorted(sightings, key=lambda each: (each.message_id, -each.started_at)):
         if sighting.message_id != DOUBTED:

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Mapping
 from pathlib import Path
 
-from hermes_tracing.hermes.session_files import EVIDENCE_KEY, OldFile, Stamp, version_of
+from hermes_tracing.hermes.session_files import EVIDENCE_KEY, FileKeys, OldFile, version_of
 from hermes_tracing.model.lineage import Identity
 from hermes_tracing.util.files import staged
 
@@ -41,7 +41,7 @@ def write_stamp(file: OldFile, identity: Identity, evidence: str) -> OldFile:
         os.replace(temporary, path)
     after = path.stat()
     is_still_ours = (after.st_size, after.st_mtime_ns) == (len(data) + len(addition), before.st_mtime_ns)
-    stamp = Stamp._make(keys.values())
+    stamp = FileKeys._make(keys.values())
     return file._replace(
         version=version_of(after) if is_still_ours else "", has_lineage_keys=True, stamp=stamp
     )

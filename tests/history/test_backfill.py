@@ -45,13 +45,13 @@ def test_other_files_are_passed_over_and_bad_ones_named(home, family):
     ):
         (home.sessions / name).write_text("{")
     bad = {
-        "empty": (b"", "it is empty"),
-        "cut": (family.read_bytes()[:-40], "it is truncated"),
+        "empty": (b"", "not valid JSON (Expecting value: line 1 column 1"),
+        "cut": (family.read_bytes()[:-40], "not valid JSON (Unterminated string"),
         "list": (b"[1]", "not a JSON object"),
         "other": (b'{"a": 1}', "no session_id"),
         "odd": (b'{"session_id": "odd", "messages": 3}', "not a list"),
-        "latin": ('{"session_id": "é"}'.encode("latin-1"), "not valid UTF-8"),
-        "deep": (b'{"a":' + b"[" * 1_000_000, "nested deeper than the limit"),
+        "latin": ('{"session_id": "é"}'.encode("latin-1"), "can't decode byte 0xe9"),
+        "deep": (b'{"a":' + b"[" * 1_000_000, "while decoding a JSON array"),
         "huge": (b"", "larger than the limit of 100 MB"),
     }
     for name, (data, _) in bad.items():
@@ -68,7 +68,7 @@ def test_other_files_are_passed_over_and_bad_ones_named(home, family):
     assert len(named) == len(reasons)
     assert all(reason in named[f"session_{name}.json"] for name, reason in reasons.items()), named
     assert (home.sessions / "session_cut.json").read_bytes() == bad["cut"][0]
-    assert "it is truncated" in home.run("show", "session_cut.json", code=1).err
+    assert "not valid JSON (Unterminated string" in home.run("show", "session_cut.json", code=1).err
     assert "session_cut.json is left out" in home.run("list").err
 
 
@@ -198,23 +198,19 @@ def test_files_stamped_in_another_home_are_exported_under_their_ids(home, family
     assert review.parent_span_id == root.span_id
 
 
-def test_the_index_is_private_holds_no_text_and_is_disposable(home, family, monkeypatch):
+def test_the_store_holds_no_text_and_spares_reading_the_files_again(home, family, monkeypatch):
     before = snapshot(home.path)
     listed = home.json("list", "--tool", "skill_manage")
     home.run("backfill")
     assert snapshot(home.path) == before
-    index = list((home.path / "tracing" / "index").iterdir())
-    assert len(index) == 3
-    for path in index:
+    for path in (home.path / "tracing").iterdir():
         assert b"secret" not in path.read_bytes()
         assert path.stat().st_mode & 0o077 == path.parent.stat().st_mode & 0o077 == 0
     with monkeypatch.context() as patch:
-        patch.delattr(session_files, "_parse")
+        patch.setattr(session_files, "open", pytest.fail, raising=False)
         assert home.json("list", "--tool", "skill_manage") == listed
-    for damage in (b"", b"[]", b'{"format": "0", "entries": {}}'):
-        for path in index:
-            path.write_bytes(damage)
-        assert home.json("list", "--tool", "skill_manage") == listed
+    shutil.rmtree(home.path / "tracing")
+    assert home.json("list", "--tool", "skill_manage") == listed
 
     home.file(0, TALK + turn("and now", edit("newer")))
     assert home.ids("--skill", "newer") == [id_at(0)]
@@ -223,7 +219,7 @@ def test_the_index_is_private_holds_no_text_and_is_disposable(home, family, monk
 def test_a_stamped_file_is_read_only_at_its_ends_with_the_same_result(home, family):
     home.run("backfill", "--write")
     listed = home.json("list")
-    shutil.rmtree(home.path / "tracing" / "index")
+    (home.path / "tracing" / "store.db").unlink()
     assert session_files.read_file(str(family)).body is None
     assert home.json("list") == listed
     family.write_bytes(family.read_bytes()[:-3])

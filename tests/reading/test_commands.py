@@ -9,7 +9,6 @@ from datetime import datetime
 
 import pytest
 
-from hermes_tracing.catalog.selection import GROUPS
 from hermes_tracing.cli import reading_options
 from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.util import clock
@@ -42,7 +41,7 @@ def test_the_tree(home, family):
     assert home.run("tree", CHILD).out == (
         "SESSION                                      CALLS  INPUT  OUTPUT          COST  STATUS\n"
         "\n"
-        "2026-05-15 12:00 · telegram\n"
+        "2026-05-15 12:00, telegram\n"
         f"user {ROOT}                      1  1,000      10       $0.2500  ok\n"
         f"├─ subagent {CHILD} *             1    100      10       unknown  -\n"
         f"├─ review_agent {REVIEW}           -      -       -  not recorded  interrupted\n"
@@ -111,9 +110,8 @@ def test_spend_that_was_never_recorded_is_not_zero(home, family):
 
 
 def test_every_grouping_adds_up_to_the_same_total(home, family):
-    assert tuple(GROUPS) == reading_options.GROUPS
     assert (*SessionType, "unknown") == reading_options.TYPES
-    for by in GROUPS:
+    for by in reading_options.GROUPS:
         assert sum(group["input_tokens"] or 0 for group in home.json("usage", "--by", by)["groups"]) == 2100
     assert home.json("usage", "--by", "origin")["groups"][0]["cost_usd"] == 0.5
 
@@ -195,9 +193,9 @@ def test_a_reader_that_stops_early_is_no_error(home):
 def test_the_tree_needs_neither_unicode_nor_heavy_imports(home, family):
     environment = os.environ | {"PYTHONIOENCODING": "ascii", "PYTHONPROFILEIMPORTTIME": "1"}
     done = subprocess.run(_command(home, "tree"), env=environment, capture_output=True, text=True, check=True)
-    assert f"`- compression_split {SPLIT}" in done.stdout
+    assert f"`-- compression_split {SPLIT}" in done.stdout
     assert "sqlite3" in done.stderr
-    assert not re.search(r"\b(rich|yaml|opentelemetry|run_agent)\b", done.stderr)
+    assert not re.search(r"\b(yaml|opentelemetry|run_agent)\b", done.stderr)
 
 
 def test_without_state_db_show_does_not_say_what_hermes_recorded(home):

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from hermes_tracing.catalog import catalog
 from hermes_tracing.demo.model import Reply
+from hermes_tracing.history import home_history
 from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import StoreError, open_store
 from hermes_tracing.store.retention import enforce_limits
@@ -50,7 +50,9 @@ def test_finished_interrupted_failed_running_and_killed_sessions(hermes, model, 
         over.set()
 
     with monkeypatch.context() as patch:
-        patch.setattr(catalog, "collect_for_command", lambda _: _raise(StoreError("the folder is read-only")))
+        patch.setattr(
+            home_history, "collect_for_command", lambda *_: _raise(StoreError("the folder is read-only"))
+        )
         output = home.run("list")
     assert "finished" in output.out
     assert "the newest spans are left out: the folder is read-only" in output.err

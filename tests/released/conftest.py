@@ -10,7 +10,6 @@ import pytest
 from tests.support.hermes import ROOT
 
 RELEASE = "a43d1f6"
-ENTRY_POINTS = "[hermes_agent.plugins]\nhermes-tracing = hermes_tracing.hermes.plugin\n"
 
 
 @pytest.fixture(scope="session")
@@ -23,9 +22,8 @@ def release(tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
-    # Of two distributions with one name, Python uses the first on its path, so Hermes finds this entry point.
-    metadata = folder / "hermes_tracing-0.1.0.dist-info"
-    metadata.mkdir()
-    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: hermes-tracing\nVersion: 0.1.0\n")
-    (metadata / "entry_points.txt").write_text(ENTRY_POINTS)
+    # Hermes loads the module that this checkout's entry point names.
+    (folder / "hermes_tracing" / "plugin.py").write_text(
+        "from hermes_tracing.hermes.plugin import register\n"
+    )
     return {"PYTHONPATH": str(folder)}

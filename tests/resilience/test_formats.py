@@ -1,10 +1,9 @@
-"""Version 1 of what we keep on disk. Users have these bytes: add a version here, and never edit one."""
+"""What we keep on disk. Users have these bytes, so add a version here and never edit one.
 
-import sqlite3
-from contextlib import closing
+The store's formats are tested with stores that the releases write, in tests/released.
+"""
 
 from hermes_tracing.recording.collect import LOST_RECORDS, collect
-from hermes_tracing.store.database import open_store
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.trajectories.marks import Sighting, read_marks
 from tests.resilience.support import note, sender
@@ -25,20 +24,6 @@ JOURNAL = f"""\
 ["end","00000000000000c3",40,{{"b":2}}]
 ["lost",3]
 """
-COLUMNS = {
-    "journals": "name part offset last_ns source",
-    "notes": "name value",
-    "open_spans": "span_id journal session_id record",
-    "reconstructed": "session_id",
-    "sessions": "session_id identity turns last_turn_ns last_turn_error",
-    "sources": "id body",
-    "spans": "seq span_id trace_id parent_span_id session_id name start_ns end_ns attributes links source "
-    "stored_ns keep_until_sent delivery",
-    "sqlite_sequence": "name seq",
-    "tool_uses": "session_id tool action skill memory calls changes",
-    "usage": "session_id minute model in_hermes_total calls failed_calls metered_calls priced_calls "
-    "input_tokens output_tokens cache_read_tokens cache_write_tokens reasoning_tokens cost_usd",
-}
 
 
 def put(folder, name, text):
@@ -82,21 +67,7 @@ def test_the_marks_of_our_files(folder):
     assert read_marks(folder) == {"session_a.json": None, "session_b.json": Sighting("b", 12, 7, 1.0, 2.5)}
 
 
-def test_the_store(folder, receiver):
-    with open_store(folder):
-        pass
-    with closing(sqlite3.connect(folder.path / "store.db")) as store, store:
-        assert store.execute("PRAGMA user_version").fetchone() == (1,)
-        tables = [name for (name,) in store.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
-        columns = {name: [row[1] for row in store.execute(f"PRAGMA table_info({name})")] for name in tables}
-        assert {name: " ".join(each) for name, each in columns.items()} == COLUMNS
-        store.execute("""INSERT INTO sources VALUES (1, '[{"service.name":"first"},"0.1.0"]')""")
-        for delivery in range(4):  # waiting, sent, refused, sampled out
-            store.execute(
-                "INSERT INTO spans VALUES (NULL, ?, ?, NULL, 's', 'chat m', 1, 2, ?, ?, 1, 3, 0, ?)",
-                (f"{delivery + 1:016x}", TRACE, '{"a":1}', f'[["{TRACE}","00000000000000a2"]]', delivery),
-            )
-    sender(folder, receiver).send_waiting()
-    assert [(span.span_id, span.attributes, span.links) for span in receiver.spans] == [
-        ("0000000000000001", {"a": 1}, ["00000000000000a2"])
-    ]
+def test_an_archived_identity(folder):
+    put(folder, "identities/dd.archive", f"\nc9e669194254cef019a29d3619a2c1.1 {IDENTITY}\nff.1 {{torn")
+    assert Identities(folder).find("child").span_id == "00000000000000c1"
+    assert [identity.session_id for identity in Identities(folder)] == ["child"]

@@ -14,6 +14,7 @@ from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import StoreError, open_store, read_store
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.store.retention import DROPPED_UNSENT, enforce_limits, used_bytes
+from hermes_tracing.store.schema import VERSION
 from hermes_tracing.util import clock
 from tests.resilience.support import SESSION, SOURCE, fill, note, record, sender, stored
 from tests.support.hermes import wait_until
@@ -40,7 +41,7 @@ def limit(folder, **settings):
 
 def session_ids(folder):
     with read_store(folder) as store:
-        return [session_id for (session_id,) in store.execute("SELECT session_id FROM sessions")]
+        return [session_id for (session_id,) in store.execute("SELECT id FROM sessions")]
 
 
 @pytest.fixture
@@ -92,7 +93,7 @@ def test_a_newer_store_is_untouched_while_journals_wait_within_the_cap(
     folder, receiver, run_worker, warnings
 ):
     fill(folder, 1)
-    execute(folder, "PRAGMA user_version = 2")
+    execute(folder, f"PRAGMA user_version = {VERSION + 1}")
     before = folder.store.read_bytes()
     journals = [dead_journal(folder, 200) for _ in range(6)]
     with pytest.raises(NewerFormatError, match="Upgrade hermes-tracing"):
@@ -103,7 +104,7 @@ def test_a_newer_store_is_untouched_while_journals_wait_within_the_cap(
     assert sum(path.stat().st_size for path in folder.journals.iterdir()) < 1_000_000
     newer, dropped = warnings()
     assert "newer hermes-tracing" in newer and "dropped 600 spans" in dropped
-    execute(folder, "PRAGMA user_version = 1")
+    execute(folder, f"PRAGMA user_version = {VERSION}")
     collect(folder)
     assert len(stored(folder)) == 601 and set(journals[-1]) < {span.span_id for span in stored(folder)}
     assert note(folder, LOST_RECORDS) == 600

@@ -1,68 +1,77 @@
-"""Styled lines, columns and JSON. No text is ever read as markup, and all of it is made harmless."""
+"""Tables, trees and JSON on standard output. No text is read as markup, and none can steer the terminal."""
 
 import json
 import sys
-from collections.abc import Container, Iterable, Iterator, Sequence
-from itertools import islice, zip_longest
+from collections.abc import Container, Iterable, Sequence
+from typing import ClassVar
+
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.segment import Segment, Segments
+from rich.style import Style
+from rich.table import Table
+from rich.text import Text
+from rich.tree import Tree
 
 from hermes_tracing.cli.render.output import harmless
 
 Part = str | tuple[str, str]
 """A text, or a text with its rich style."""
-Line = Sequence[Part]
-Row = Sequence[Line]
+Row = Sequence[Text | Part]
 
-_PLAIN_SIGNS = str.maketrans({"├": "|", "│": "|", "└": "`", "─": "-", "·": "-", "→": ">", "…": "~"})
-_LINES_AT_ONCE = 500
-
-
-def print_lines(lines: Iterable[Line]) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    is_unicode = encoding.lower().startswith("utf")
-
-    def shown(part: Part) -> str:
-        text = harmless(_text(part))
-        if is_unicode:
-            return text
-        return text.translate(_PLAIN_SIGNS).encode(encoding, "backslashreplace").decode(encoding)
-
-    if not sys.stdout.isatty():
-        sys.stdout.writelines("".join(map(shown, line)).rstrip() + "\n" for line in lines)
-        return
-    from rich.console import Console
-    from rich.segment import Segment, Segments
-    from rich.style import Style
-
-    console, remaining = Console(soft_wrap=True), iter(lines)
-    while batch := list(islice(remaining, _LINES_AT_ONCE)):
-        segments = [
-            Segment(text, None if isinstance(part, str) else Style.parse(part[1] or "none"))
-            for line in batch
-            for part, text in (*((part, shown(part)) for part in line), ("", "\n"))
-        ]
-        console.print(Segments(segments), end="")
+# Wide enough that rich neither wraps nor shortens anything, least of all an id.
+_UNLIMITED = 100_000
 
 
-def columns(rows: Sequence[Row], right: Container[int] = ()) -> Iterator[Line]:
-    """Align the cells. A row with only one runs on as far as it likes."""
-    sizes = [[_width(cell) for cell in row] if len(row) > 1 else [] for row in rows]
-    widths = [max(column) for column in zip_longest(*sizes, fillvalue=0)]
-    for row, row_sizes in zip(rows, sizes, strict=True):
-        if len(row) < 2:
-            yield row[0] if row else ()
-            continue
-        line: list[Part] = []
-        for index, (cell, size) in enumerate(zip(row, row_sizes, strict=True)):
-            if widths[index]:
-                padding = " " * (widths[index] - size)
-                line += (padding, *cell, "  ") if index in right else (*cell, padding + "  ")
-        while line and not _text(line[-1]).strip():
-            line.pop()
-        yield line
+class CompactTree(Tree):
+    TREE_GUIDES: ClassVar = [("   ", "│  ", "├─ ", "└─ ")] * 3  # type: ignore[misc]
 
 
-def heading(*titles: str) -> Row:
-    return [[(title, "dim")] for title in titles]
+def text(*parts: Part) -> Text:
+    return Text.assemble(*[(harmless(part[0]), part[1]) for part in map(_styled, parts)])
+
+
+def table(rows: Iterable[Row], titles: Sequence[str] = (), right: Container[int] = ()) -> Table:
+    """``right`` has the numbers of the columns that are aligned to the right."""
+    grid = Table(*titles, box=None, pad_edge=False, show_header=bool(titles), header_style="dim")
+    for row in rows:
+        grid.add_row(*[cell if isinstance(cell, Text) else text(cell) for cell in row])
+    for number, column in enumerate(grid.columns):
+        column.justify = "right" if number in right else "left"
+    return grid
+
+
+def lines_of(renderable: RenderableType) -> list[Text]:
+    """So that the lines of a tree can become the cells of a table."""
+    lines = _console().render_lines(renderable, pad=False)
+    return [Text.assemble(*[(each.text, each.style or "") for each in line]) for line in lines]
+
+
+def display(*renderables: RenderableType) -> None:
+    console = _console()
+    for renderable in renderables:
+        lines = lines_of(renderable)
+        for line in lines:
+            line.rstrip()
+        console.print(*lines, sep="\n")
+
+
+def display_long_table(rows: Sequence[Sequence[Part]], right: Container[int]) -> None:
+    """rich's Table takes half a millisecond for each row, which would be a minute for a large home."""
+    cells = [[(harmless(words), style) for words, style in map(_styled, row)] for row in rows]
+    widths = [max(cell_len(words) for words, _ in column) for column in zip(*cells, strict=True)]
+    console = _console()
+    for row in cells:
+        padded = []
+        for number, (words, _) in enumerate(row):
+            gap = " " * (widths[number] - cell_len(words))
+            padded.append(f"{gap}{words}  " if number in right else f"{words}{gap}  ")
+        padded[-1] = padded[-1].rstrip() + "\n"
+        if console.is_terminal:
+            styles = (Style.parse(style or "none") for _, style in row)
+            console.print(Segments(map(Segment, padded, styles)), end="")
+        else:
+            sys.stdout.write("".join(padded))
 
 
 def print_json(value: object) -> None:
@@ -79,9 +88,9 @@ def print_json_array(items: Iterable[object]) -> None:
     write("[]\n" if separator.startswith("[") else "\n]\n")
 
 
-def _text(part: Part) -> str:
-    return part if isinstance(part, str) else part[0]
+def _console() -> Console:
+    return Console(width=_UNLIMITED, markup=False, highlight=False, emoji=False)
 
 
-def _width(cell: Line) -> int:
-    return sum([len(harmless(part if isinstance(part, str) else part[0])) for part in cell])
+def _styled(part: Part) -> tuple[str, str]:
+    return (part, "") if isinstance(part, str) else part

@@ -12,12 +12,8 @@ def harmless(text: object) -> str:
 
 
 def say(line: str = "") -> None:
-    print(_encodable(harmless(line), sys.stdout.encoding))
+    print(harmless(line))
 
 
 def complain(message: str) -> None:
     print(f"hermes-tracing: {harmless(message)}", file=sys.stderr)
-
-
-def _encodable(text: str, encoding: str | None) -> str:
-    return text.encode(encoding or "utf-8", "backslashreplace").decode(encoding or "utf-8")

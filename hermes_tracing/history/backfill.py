@@ -1,0 +1,144 @@
+"""Make inferred lineage final: as identities, as keys in old files, and as spans."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from hermes_tracing.hermes.session_files import OldFile
+from hermes_tracing.history.activity import own_steps
+from hermes_tracing.history.classifier import Records
+from hermes_tracing.history.home_history import History
+from hermes_tracing.history.old_identities import IdentityMaker
+from hermes_tracing.history.old_spans import spans_of
+from hermes_tracing.model.lineage import Identity
+from hermes_tracing.model.spans import Source
+from hermes_tracing.store import session_rows, span_rows
+from hermes_tracing.store.database import transaction
+from hermes_tracing.store.identities import Identities
+from hermes_tracing.trajectories.stamps import ChangedMeanwhileError, write_stamp
+from hermes_tracing.util.files import remove_abandoned_temporaries
+from hermes_tracing.util.progress import in_batches
+
+# Each file is synced to disk before it replaces the original, and those waits can overlap.
+_WRITERS = 8
+_IDS = re.compile(r"[0-9a-f]{32} [0-9a-f]{16}")
+
+
+@dataclass
+class Stamped:
+    count: int = 0
+    changed_meanwhile: list[str] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+class Backfill:
+    def __init__(self, history: History, source: Source) -> None:
+        self._history = history
+        self._identities = Identities(history.folder)
+        self._maker = IdentityMaker(history.home, source, self._identities.find)
+        self._published: dict[str, Identity | None] = {}
+
+    def write(self) -> Stamped:
+        history, result = self._history, Stamped()
+        remove_abandoned_temporaries(history.home / "sessions")
+        work = [
+            (row["id"], row["evidence"], file)
+            for row, records in untraced_sessions(history)
+            for file in files_to_stamp(row, records)
+        ]
+        pool = ThreadPoolExecutor(_WRITERS)
+        try:
+            for batch in in_batches(work, "Stamping files", history.progress):
+                # The identity is published first, so that a repeat or a resume finds the same ids.
+                jobs = [
+                    (file, pool.submit(write_stamp, file, identity, evidence))
+                    for session_id, evidence, file in batch
+                    if (identity := self._identity(session_id))
+                ]
+                stamped = []
+                for file, job in jobs:
+                    try:
+                        stamped.append(job.result())
+                    except (ChangedMeanwhileError, FileNotFoundError):
+                        result.changed_meanwhile.append(file.name)
+                    except OSError as error:
+                        result.failures[file.name] = error.strerror or str(error)
+                result.count += len(stamped)
+                with transaction(history.store):
+                    for file in stamped:
+                        history.files.put(file)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        history.update()
+        return result
+
+    def reconstruct(self) -> tuple[int, int]:
+        """Store old sessions' spans for sending. Returns how many sessions and spans are new."""
+        history, store = self._history, self._history.store
+        work = [each for each in session_rows.untraced(store) if self._lacks_spans(each)]
+        sessions = spans = 0
+        for batch in in_batches(work, "Reconstructing spans", history.progress):
+            identities = filter(None, map(self._identity, batch))
+            made = {
+                each.session_id: spans_of(each, own_steps(history, each.session_id)) for each in identities
+            }
+            with transaction(store):
+                new = [each for key, each in made.items() if session_rows.mark_reconstructed(store, key)]
+                spans += span_rows.add_spans(
+                    store, (span for each in new for span in each), keep_until_sent=True
+                )
+            sessions += len(new)
+        history.update()
+        return sessions, spans
+
+    def _lacks_spans(self, session_id: str) -> bool:
+        store = self._history.store
+        row = session_rows.read(store, session_id)
+        has_traced_turns = (row and row["turns"]) or session_rows.is_running(store, session_id)
+        return not (has_traced_turns or session_rows.has_reconstructed_spans(store, session_id))
+
+    def _identity(self, session_id: str) -> Identity | None:
+        """Publish the session, after its ancestors. A session of unknown lineage gets no identity."""
+        store = self._history.store
+        line: list[sqlite3.Row] = []
+        row = session_rows.read(store, session_id)
+        while row and row["id"] not in self._published:
+            line.append(row)
+            row = None if row["is_top"] else session_rows.read(store, row["parent_id"])
+        for each in reversed(line):
+            self._published[each["id"]] = self._publish(each)
+        return self._published.get(session_id)
+
+    def _publish(self, row: sqlite3.Row) -> Identity | None:
+        if row["is_published"] and (known := self._identities.find(row["id"])):
+            return known
+        lineage = session_rows.lineage_in(row)
+        if lineage.type is None or row["start_ns"] is None:
+            return None
+        parent = None if row["is_top"] else self._published.get(row["parent_id"])
+        facts = {name: row[name] for name in ("start_ns", "platform", "review_kind")}
+        identity = self._maker.make(row["id"], lineage, parent, **facts)
+        return self._identities.publish(with_ids(identity, row["trace_id"], row["span_id"]))
+
+
+def untraced_sessions(history: History) -> Iterator[tuple[sqlite3.Row, Records | None]]:
+    for session_id in session_rows.untraced(history.store):
+        if row := session_rows.read(history.store, session_id):
+            yield row, history.classifier.records_of(session_id)
+
+
+def files_to_stamp(row: sqlite3.Row, records: Records | None) -> list[OldFile]:
+    if not (records and session_rows.lineage_in(row).type and row["start_ns"]) or records.is_overwriter:
+        return []
+    # A file that a review overwrote has two authors, and the keys of either one would mislead.
+    return [file for file in records.files[bool(records.overwritten_by) :] if not file.has_lineage_keys]
+
+
+def with_ids(identity: Identity, trace_id: str | None, span_id: str | None) -> Identity:
+    """Keep the ids in a session's file, which may come from another home or have outlived our folder."""
+    if not (trace_id and span_id and _IDS.fullmatch(f"{trace_id} {span_id}")):
+        return identity
+    parent_span_id = identity.parent_span_id if identity.trace_id == trace_id else None
+    return replace(identity, trace_id=trace_id, span_id=span_id, parent_span_id=parent_span_id)

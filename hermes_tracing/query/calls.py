@@ -1,0 +1,73 @@
+"""A session's turns, with the model calls and tool calls in each."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from hermes_tracing.history.activity import in_turns, own_steps, time_of
+from hermes_tracing.history.home_history import History
+from hermes_tracing.model import names
+from hermes_tracing.model.values import Attributes
+from hermes_tracing.query.forms import Json, iso_time
+from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.store.span_rows import spans_of_session
+from hermes_tracing.util import clock
+
+
+class Call(NamedTuple):
+    operation: str
+    name: str
+    depth: int
+    start_ns: int | None
+    duration_ns: int | None
+    """``None`` if it was read from a transcript."""
+    attributes: Attributes
+
+    def to_json(self) -> Json:
+        return {
+            "name": self.name,
+            "depth": self.depth,
+            "started_at": iso_time(self.start_ns),
+            "seconds": None if self.duration_ns is None else self.duration_ns / clock.SECOND,
+            "attributes": {name: value for name, value in self.attributes.items() if value is not None},
+        }
+
+
+def calls_of(history: History, session: SessionView) -> list[Call]:
+    traced = _traced(history, session)
+    if traced and not session.lineage.is_reconstructed:
+        return traced
+    # Fall back to the transcript for the turns from before tracing was enabled.
+    cutoff = traced[0].start_ns if traced else None
+    calls = []
+    for step in in_turns(own_steps(history, session.id)):
+        time_ns = time_of(step)
+        if cutoff and (time_ns is None or time_ns >= cutoff):
+            break
+        if step.tool:
+            calls.append(
+                Call(names.TOOL, f"{names.TOOL} {step.tool[names.TOOL_NAME]}", 1, time_ns, None, step.tool)
+            )
+        else:
+            calls.append(Call(names.TURN, f"{names.TURN} {session.type}", 0, time_ns, None, {}))
+    return calls + traced
+
+
+def _traced(history: History, session: SessionView) -> list[Call]:
+    spans = [
+        span
+        for span in spans_of_session(history.spans, session.id)
+        if span.operation != names.SESSION and names.RECONSTRUCTED not in span.attributes
+    ]
+    ids = {span.span_id for span in spans}
+    children = defaultdict(list)
+    for span in spans:
+        # A turn that is still running has no span yet, but its finished calls have.
+        children[span.parent_span_id if span.parent_span_id in ids else None].append(span)
+    calls = []
+    stack = [(span, 0) for span in reversed(children[None])]
+    while stack:
+        span, depth = stack.pop()
+        duration = span.end_ns - span.start_ns
+        calls.append(Call(span.operation, span.name, depth, span.start_ns, duration, span.attributes))
+        stack += [(child, depth + 1) for child in reversed(children[span.span_id])]
+    return calls

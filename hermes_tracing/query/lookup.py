@@ -1,0 +1,78 @@
+"""Find the session that a person means by an id, the start of one, or a trajectory file."""
+
+import os
+
+from hermes_tracing.hermes.session_files import OldFile, is_session_file
+from hermes_tracing.history.file_index import ID
+from hermes_tracing.history.home_history import History
+from hermes_tracing.model.values import clean_text
+from hermes_tracing.query import sessions
+from hermes_tracing.query.sessions import SessionView
+
+_CANDIDATES_SHOWN = 5
+_STARTS_WITH = "id BETWEEN :{0} AND :{0} || char(0x10FFFF)"
+
+
+class NotFoundError(Exception):
+    """The message says what was found instead, if anything."""
+
+
+def by_name(history: History, given: str) -> SessionView:
+    name = os.path.basename(given)
+    if file := history.files.get(name):
+        return by_file(history, file)
+    _require_usable(history, name)
+    whole, prefix = clean_text(given), clean_text(given.removeprefix("session_").removesuffix(".json"))
+    if exact := sessions.session(history, whole) or sessions.session(history, prefix):
+        return exact
+    condition = f"({_STARTS_WITH.format('whole')} OR {_STARTS_WITH.format('prefix')})" if prefix else "FALSE"
+    parameters: dict[str, object] = {"whole": whole, "prefix": prefix}
+    found = list(sessions.select(history, condition, parameters, f"+start_ns, id LIMIT {_CANDIDATES_SHOWN}"))
+    if len(found) == 1:
+        return found[0]
+    if found:
+        (count,) = history.store.execute(
+            f"SELECT count(*) FROM sessions WHERE {condition}", parameters
+        ).fetchone()
+        raise NotFoundError(
+            f"{count} sessions begin with {given}: {_ids(found)}{', ...' if count > len(found) else ''}"
+        )
+    _require_usable(history, f"session_{prefix}.json")
+    if orphans := list(sessions.select(history, "family_id = :whole AND is_top", parameters)):
+        raise NotFoundError(f"{given} is no longer on record, but it started these: {_ids(orphans)}")
+    raise NotFoundError(f"there is no such file, and no session in {history.home} begins with {given!r}.")
+
+
+def by_file(history: History, file: OldFile) -> SessionView:
+    owners = list(history.classifier.owners_of(file))
+    # If a review overwrote its parent's file, the name stands for the parent and a copy for the review.
+    for session_id in owners if is_session_file(file.name) else reversed(owners):
+        if session := sessions.session(history, session_id):
+            return session
+    raise NotFoundError(f"{file.name} changed while it was being read. Try again.")
+
+
+def original_of(history: History, copy: OldFile) -> OldFile | None:
+    """The file in the home that this one is, or is a copy of. The copy may have been renamed."""
+    ids = {copy.held_id, copy.stamp.own_id if copy.stamp else copy.held_id}
+    files = {file.name: file for each in ids for file in history.files.with_key(ID + each)}
+    if namesake := history.files.get(copy.name):
+        files[namesake.name] = namesake
+    originals = [
+        each
+        for each in files.values()
+        if (each.held_id, each.last_updated, each.body or copy.body)
+        == (copy.held_id, copy.last_updated, copy.body or each.body)
+        and (each.stamp == copy.stamp or not copy.stamp)
+        and (each.name == copy.name or (copy.last_updated and not is_session_file(copy.name)))
+    ]
+    return originals[0] if len(originals) == 1 else None
+
+
+def _require_usable(history: History, name: str) -> None:
+    if problem := history.files.problem(name):
+        raise NotFoundError(f"{name} is not a usable trajectory file: {problem}.")
+
+
+def _ids(found: list[SessionView]) -> str:
+    return ", ".join(session.id for session in found[:_CANDIDATES_SHOWN])
