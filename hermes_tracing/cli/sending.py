@@ -12,8 +12,8 @@ from hermes_tracing.store.schema import Delivery
 from hermes_tracing.util.folder import Folder
 
 # Give up after waiting this long for the endpoint or for another process without any progress.
-_PATIENCE_SECONDS = 60.0
-_TURN_SECONDS = 1.0
+GIVE_UP_SECONDS = 60.0
+LOCK_WAIT_SECONDS = 1.0
 
 
 def send(folder: Folder, settings: Settings) -> Report:
@@ -21,11 +21,13 @@ def send(folder: Folder, settings: Settings) -> Report:
     sender = Sender(folder, settings)
     total = Report()
     waiting = count_spans(folder, Delivery.WAITING)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    deadline = time.monotonic() + GIVE_UP_SECONDS
     announced = False
     with Meter("Sending spans", waiting) as meter:
         while True:
-            report = sender.send_waiting(_TURN_SECONDS, lambda so_far: meter.reach(total.sent + so_far.sent))
+            report = sender.send_waiting(
+                LOCK_WAIT_SECONDS, lambda so_far: meter.reach(total.sent + so_far.sent)
+            )
             total.sent += report.sent
             total.refused += report.refused
             total.rejected += report.rejected
@@ -37,7 +39,7 @@ def send(folder: Folder, settings: Settings) -> Report:
             if total.done or (report.problem and not report.retry_after):
                 return total
             if waiting < before:
-                deadline = time.monotonic() + _PATIENCE_SECONDS
+                deadline = time.monotonic() + GIVE_UP_SECONDS
             if time.monotonic() + report.retry_after > deadline:
                 return total
             if report.problem:

@@ -1,10 +1,10 @@
-"""Keep a fork from falling inside the worker's imports.
+"""Delay a fork while the worker is importing the exporter.
 
 Python locks each module while it is imported. A child inherits that lock but not the thread that holds it,
-so it would hang for good on importing `requests`, protobuf or OpenTelemetry itself.
+so it would hang forever if it imported `requests`, protobuf or OpenTelemetry.
 """
 
-# The newest fork hook runs first, and ours must wait before logging's takes a lock that imports need.
+# Fork hooks run newest first. Ours must run before that of logging, which takes a lock that imports need.
 import logging  # noqa: F401
 import os
 import sys
@@ -12,8 +12,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# Bounded, because the forking thread may itself be importing a module that the worker waits for.
-_WAIT_SECONDS = 5.0
+# The wait is limited, because the forking thread may itself be importing a module that the worker waits for.
+WAIT_SECONDS = 5.0
 
 _lock = threading.Lock()
 _forking = threading.local()
@@ -26,10 +26,10 @@ def holding_forks() -> Iterator[None]:
 
 
 def _before_fork() -> None:
-    # The terminal tool forks through `subprocess`, whose child goes straight to exec: no need to wait.
+    # The terminal tool forks through `subprocess`, whose child calls exec at once and need not wait.
     caller = sys._getframe().f_back
     will_exec = caller is not None and caller.f_globals.get("__name__") == "subprocess"
-    _forking.holds_lock = not will_exec and _lock.acquire(timeout=_WAIT_SECONDS)
+    _forking.holds_lock = not will_exec and _lock.acquire(timeout=WAIT_SECONDS)
 
 
 def _release_in_parent() -> None:

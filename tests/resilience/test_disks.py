@@ -39,6 +39,7 @@ def _script(model):
 
 
 def assert_everything_arrives(hermes, receiver, turns):
+    hermes.start_next_process()
     hermes.deliver()
     assert len(receiver.spans) == 1 + 4 * turns
     assert not [span for span in receiver.spans if span.is_error]

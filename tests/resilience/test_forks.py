@@ -12,7 +12,7 @@ PAUSED_IN_MID_IMPORT = """
     import hermes_tracing
     from hermes_tracing.recording import fork_gate
 
-    fork_gate._WAIT_SECONDS = 3600  # so that the outcome does not depend on the machine's speed
+    fork_gate.WAIT_SECONDS = 3600  # so that the outcome does not depend on the machine's speed
     paused, resumed = threading.Event(), threading.Event()
 
     def pause(event, arguments):

@@ -158,7 +158,6 @@ def test_beyond_the_backlog_whole_spans_are_dropped_and_counted(folder, writer, 
     writer.append(dropped := start())
     writer.append([journal.SESSION, SESSION.to_record()])
     writer.append(end(begun))
-    assert len(writer._backlog) < 7000
     disk["free"] = 10**9
     writer.append(end(dropped))
     writer.close()
@@ -167,6 +166,7 @@ def test_beyond_the_backlog_whole_spans_are_dropped_and_counted(folder, writer, 
     spans = {span.span_id: span for span in stored(folder)}
     assert {begun[1], SESSION.span_id} <= set(spans)
     assert not [span for span in spans.values() if span.error_type]
+    assert len(spans) < 30
     assert len(spans) + note(folder, LOST_RECORDS) == 203
 
 
@@ -219,14 +219,23 @@ def test_only_abandoned_leftovers_are_swept(folder, writer):
     assert before - set(folder.path.rglob("*")) == set(old)
 
 
+def is_open_on(descriptor, path):
+    try:
+        return os.path.samefile(descriptor, path)
+    except OSError:
+        return False
+
+
 @posix_only
 def test_a_released_lock_is_free_though_a_child_still_has_a_copy(tmp_path):
     lock = Lock.take(tmp_path / "lock")
-    copy = os.dup(lock._descriptor)
-    assert Lock.take(tmp_path / "lock") is None
+    # A copy of the open file, as a child has just after the fork.
+    copies = [os.dup(n) for n in [n for n in range(1024) if is_open_on(n, tmp_path / "lock")]]
+    assert copies and Lock.take(tmp_path / "lock") is None
     lock.release()
     Lock.take(tmp_path / "lock").release()
-    os.close(copy)
+    for copy in copies:
+        os.close(copy)
 
 
 def test_trouble_that_comes_and_goes_is_one_warning_an_hour(warnings, monkeypatch):

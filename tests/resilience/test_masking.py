@@ -1,6 +1,7 @@
 """No secret gets through the masking, and no text makes it slow. Every secret here is made up."""
 
 import base64
+import copy
 import json
 import random
 import re
@@ -8,6 +9,7 @@ import sys
 import textwrap
 from itertools import product
 
+import agent.redact
 import pytest
 from agent.redact import redact_sensitive_text
 from hypothesis import given, settings
@@ -76,8 +78,13 @@ FILLER = st.sampled_from(
 def shown(monkeypatch):
     """Every text that Hermes's redactor is given."""
     texts = []
-    real = redaction._hermes_redact
-    monkeypatch.setattr(redaction, "_hermes_redact", lambda text: texts.append(text) or real(text))
+    real = agent.redact.redact_sensitive_text
+
+    def spy(text, **options):
+        texts.append(text)
+        return real(text, **options)
+
+    monkeypatch.setattr(agent.redact, "redact_sensitive_text", spy)
     return texts
 
 
@@ -245,5 +252,5 @@ def test_the_cache_of_masked_texts_is_bounded_in_bytes():
     for n in range(500):
         cache.put(n, f"😀{n}" * 5000)
         assert cache.get(0)
-    kept = [*cache._older.values(), *cache._newer.values()]
+    kept = [text for n in range(500) if (text := copy.deepcopy(cache).get(n))]
     assert 400_000 < sum(map(sys.getsizeof, kept)) < 1_200_000

@@ -1,17 +1,23 @@
 """Real Hermes while the collector is out of order."""
 
 import threading
+import time
 
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from hermes_tracing.recording.lifetime import EXIT_WAIT_SECONDS
 from hermes_tracing.util.folder import Folder
 from tests.resilience.support import fill, logged_warnings, one_tool_call
 from tests.support.hermes import wait_until
 from tests.support.otlp import assert_well_formed, outline
 
 TURN = ["  invoke_agent user", "    chat scripted", "    execute_tool todo", "    chat scripted"]
+# As `hermes -z` does, which also keeps the interpreter's slow shutdown out of the measurement.
+MEASURE_EXIT = """
+            with open("exit began", "w") as file:
+                file.write(str(time.time()))
+            os._exit(0)
+"""
 
 
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
@@ -28,18 +34,24 @@ def test_turns_and_exit_finish_while_the_collector_hangs(hermes, model, receiver
         "OTEL_EXPORTER_OTLP_TIMEOUT": "3600000",
     }
     try:
-        reported = hermes.python("""
+        reported = hermes.python(
+            """
             import subprocess
             agent = new_agent()
             report(replies=[agent.run_conversation("Go.")["final_response"] for _ in range(2)])
             if os.name == "posix":  # a real fork, as the terminal tool makes
                 subprocess.run(["true"], preexec_fn=os.setsid)
-        """)
+        """
+            + MEASURE_EXIT,
+            wait_for_worker=False,
+        )
+        exited = time.time()
     finally:
         released.set()
     assert reported == {"replies": ["Done.", "Done."]}
     assert (len(receiver.requests), receiver.spans, hermes.last.stderr) == (1, [], "")
-    assert EXIT_WAIT_SECONDS < 1
+    # A generous bound, which holds on a loaded machine but not if exit waits for a request's usual timeout.
+    assert exited - float((hermes.workdir / "exit began").read_text()) < 8
 
     receiver.intercept = lambda request, peer: None
     hermes.tracing("export")

@@ -12,9 +12,11 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from hermes_tracing.doctor.storage import check_storage
 from hermes_tracing.export import sender as sending
 from hermes_tracing.export.sender import LAST_FAILURE, PARTLY_REJECTED, Sender
 from hermes_tracing.settings import HTTP, Settings
+from hermes_tracing.store.database import open_store, write_note
 from hermes_tracing.util.locks import Lock
 from tests.resilience.support import fill, note, sender, stored
 
@@ -197,3 +199,27 @@ def test_a_backlog_drains_through_an_endpoint_that_is_too_slow_for_a_full_batch(
     fill(folder, 1000)
     assert sender(folder, receiver, protocol).send_waiting().done
     assert max(len(request.spans) for request in receiver.requests) >= 256
+
+
+@pytest.mark.parametrize("has_kind", [True, False])
+def test_doctor_shows_the_last_failure_also_from_a_release_that_stored_no_kind(folder, receiver, has_kind):
+    fill(folder, 1)
+    receiver.intercept = lambda request, peer: peer.answer(401)
+    sender(folder, receiver).send_waiting()
+    if not has_kind:
+        failure = note(folder, LAST_FAILURE)
+        del failure["kind"]
+        with open_store(folder) as store:
+            write_note(store, LAST_FAILURE, failure)
+    findings = check_storage(folder.path.parent, Settings(endpoint=f"{receiver.url}/v1/traces"))
+    (finding,) = [each for each in findings if each.check == "last_failure"]
+    assert "HTTP 401" in finding.message
+    assert ("tracing.headers" in str(finding)) == has_kind
+
+
+@pytest.mark.parametrize("header", ["soon", "-5", "9" * 400, "Fri, 31 Dec 99999 23:59:59 GMT"])
+def test_a_malformed_retry_after_does_not_hide_the_status(folder, receiver, header):
+    fill(folder, 1)
+    receiver.intercept = lambda request, peer: peer.answer(429, headers={"retry-after": header})
+    report = sender(folder, receiver).send_waiting()
+    assert "HTTP 429" in report.problem and report.retry_after <= 3600

@@ -11,8 +11,8 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from hermes_tracing.cli import sending
-from hermes_tracing.cli.commands import export
 from hermes_tracing.cli.render import progress
+from hermes_tracing.export import otlp_json
 from hermes_tracing.model.spans import Source, SpanRef
 from hermes_tracing.util.locks import Lock
 
@@ -88,7 +88,7 @@ def test_a_long_retry_after_is_reported_and_respected(home, receiver):
     receiver.intercept = lambda request, peer: peer.answer(503, headers={"retry-after": "900"})
     home.configure(endpoint=receiver.url)
     home.add_spans()
-    assert "come back in 900 s" in home.run("export", code=1).err
+    assert "try again in 900 s" in home.run("export", code=1).err
     home.run("export", code=1)
     assert len(receiver.requests) == 1
 
@@ -96,12 +96,12 @@ def test_a_long_retry_after_is_reported_and_respected(home, receiver):
 def test_it_waits_for_another_senders_turn_to_end(home, receiver, monkeypatch):
     home.configure(endpoint=receiver.url)
     home.add_spans()
-    monkeypatch.setattr(sending, "_TURN_SECONDS", 0.01)
+    monkeypatch.setattr(sending, "LOCK_WAIT_SECONDS", 0.01)
     said = []
     with Lock.take(home.folder.sender_lock) as turn:
         with monkeypatch.context() as impatient:
-            impatient.setattr(sending, "_PATIENCE_SECONDS", 0.05)
-            assert "getting nowhere" in home.run("export", code=1).err
+            impatient.setattr(sending, "GIVE_UP_SECONDS", 0.05)
+            assert "makes no progress" in home.run("export", code=1).err
         assert not receiver.requests
         monkeypatch.setattr(sending, "complain", lambda message: (said.append(message), turn.release()))
         assert "Sent 3 spans" in home.run("export").out
@@ -193,7 +193,7 @@ def test_ctrl_c_leaves_the_earlier_file(home, monkeypatch):
         yield b"{"
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(export, "encode_json", interrupted)
+    monkeypatch.setattr(otlp_json, "encode_json", interrupted)
     home.add_spans()
     (home.path / "spans.json").write_text("earlier")
     home.run("export", "--file", home.path / "spans.json", code=130)

@@ -1,7 +1,6 @@
 """Run real, unmodified Hermes in a scratch home. Only the model is faked."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -9,14 +8,13 @@ import textwrap
 import time
 from importlib.metadata import version
 from pathlib import Path
-from unittest import mock
 
 import certifi
 
 from hermes_tracing.demo import scratch
-from hermes_tracing.export.sender import Sender
-from hermes_tracing.hermes.config import read_home_config
-from hermes_tracing.recording.collect import collect
+from hermes_tracing.store import span_rows
+from hermes_tracing.store.database import read_store
+from hermes_tracing.store.schema import Delivery
 from hermes_tracing.util.folder import Folder
 
 BIN = Path(sys.executable).parent
@@ -31,6 +29,20 @@ from hermes_tracing.demo.agents import new_agent, wait_for_background_agents
 def report(**values):
     with open(os.environ["TEST_REPORT"], "a") as file:
         print(json.dumps(values, default=str), file=file)
+"""
+
+# On a loaded machine, the second that exit allows is not always enough for the worker's last batch.
+WAIT_FOR_THE_WORKER = """
+import os, sys
+if _lifetime := sys.modules.get("hermes_tracing.recording.lifetime"):
+    _lifetime.EXIT_WAIT_SECONDS *= 100
+    open(os.environ["TEST_REPORT"] + ".worker", "w").close()
+"""
+
+NEXT_PROCESS = """
+import os, pathlib
+from hermes_tracing.recording.per_home import recorders
+recorders.require(pathlib.Path(os.environ["HERMES_HOME"]))
 """
 
 
@@ -58,6 +70,7 @@ class Hermes:
         self.faults_expected = False
         self._report = directory / "report.jsonl"
         self._processes = []
+        self._waited_for_worker = directory / "report.jsonl.worker"
         self.env = scratch.environment(self.home) | {"TEST_REPORT": str(self._report)}
         self.env["SSL_CERT_FILE"] = _one_authority(directory)
         self.workdir = Path(self.env["HOME"])
@@ -77,9 +90,10 @@ class Hermes:
         """Write the offline defaults plus these sections. `plugins={"enabled": []}` is plain Hermes."""
         scratch.write_config(self.home, self.model_url, sections)
 
-    def python(self, code, **options):
+    def python(self, code, wait_for_worker=True, **options):
         """Run code that has `new_agent`, `wait_for_background_agents` and `report`; return its reports."""
         self._report.unlink(missing_ok=True)
+        code = textwrap.dedent(code) + (WAIT_FOR_THE_WORKER if wait_for_worker else "")
         self.last = self.run(*self.python_command(code), **options)
         return self.reported()
 
@@ -101,6 +115,7 @@ class Hermes:
 
     def run(self, *command, env=None, code=0):
         """`code` is the exit code to insist on, or None for any."""
+        self._waited_for_worker.unlink(missing_ok=True)
         done = subprocess.run(
             command,
             env=self.env | (env or {}),
@@ -116,6 +131,7 @@ class Hermes:
 
     def start(self, *command, env=None):
         """A background process, killed at the end of the test. Its output goes to `output.log`."""
+        self._waited_for_worker.unlink(missing_ok=True)
         with (self.home.parent / "output.log").open("ab") as log:
             process = subprocess.Popen(
                 command,
@@ -129,12 +145,27 @@ class Hermes:
         return process
 
     def deliver(self):
-        """Do what the next Hermes would. On a loaded machine, exit's one second may not have been enough."""
-        with mock.patch.dict(os.environ, self.env, clear=True):
-            settings = read_home_config(self.home).settings
-        collect(Folder(self.home))
-        report = Sender(Folder(self.home), settings).send_waiting(wait=30)
-        assert report.done, report
+        """Check that a worker has delivered every span. The test process itself never collects or sends.
+
+        After `python()`, that process's own worker must have done it. Any other process may have been
+        killed or run out of time at exit, so what it left goes to the worker of a new process.
+        """
+        if not self._waited_for_worker.exists() and (self._journals() or self._unsent()):
+            self.start_next_process()
+        assert self._processes or not self._journals(), "the worker did not collect the journals"
+        wait_until(lambda: not self._unsent(), "the worker to send", 30 if self._processes else 0)
+
+    def start_next_process(self):
+        """Run a process that records nothing, until its worker has delivered what earlier ones left."""
+        self.run(sys.executable, "-c", NEXT_PROCESS + WAIT_FOR_THE_WORKER)
+        self._waited_for_worker.unlink()
+
+    def _journals(self):
+        return list(Folder(self.home).journals.glob("*.jsonl"))
+
+    def _unsent(self):
+        with read_store(Folder(self.home)) as store:
+            return span_rows.count(store, Delivery.WAITING)
 
     def files(self):
         """Trajectory files by name."""

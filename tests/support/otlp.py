@@ -175,7 +175,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def assert_well_formed(spans, outside=()):
-    """No orphan, every span says what its session span says, and each session is under its parent's."""
+    """Every span has a parent and its session's lineage, and every session is under its parent session."""
     assert spans
     by_id = {span.span_id: span for span in spans}
     for span in spans:
@@ -201,7 +201,7 @@ def assert_well_formed(spans, outside=()):
 
 
 def assert_files_match(files, spans):
-    """Each session has one file, named for its own id, that says what its first span says."""
+    """Each session has one file, named for its own id, with the same lineage as its session span."""
     sessions = [s for s in spans if s.name.startswith("session ") and not s.get("hermes.session.segment")]
     assert sorted(files) == sorted(f"session_{span['session.id']}.json" for span in sessions)
     for span in sessions:
