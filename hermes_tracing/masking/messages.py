@@ -1,4 +1,4 @@
-"""Messages as JSON data with their secrets masked. A text is masked once, however often it is saved."""
+"""Turn messages into JSON data with their secrets masked. Results are cached, so each text is masked once."""
 
 import json
 import math
@@ -17,7 +17,7 @@ _MAX_INTEGER_BITS = 4096
 _INLINE_FILE = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z0-9+/=]*")
 _JSON_START = re.compile(r"\s*+(?=[{\[])")
 
-# Both are keyed by hash and length, so that no secret is kept alive. Most texts hold none.
+# Both caches are keyed by hash and length, so that no secret stays in memory. Most texts have no secret.
 _harmless: Recent[int, bool] = Recent(50_000)
 _rewritten: RecentTexts[int] = RecentTexts(32_000_000)
 
@@ -29,12 +29,12 @@ def masked(value: object) -> Any:
 
 
 def plain(value: object) -> Any:
-    """Not masked; only made fit for JSON."""
+    """Convert a value to JSON data without masking it."""
     return _rebuild(value, None, ())
 
 
 def remember_as_masked(value: object) -> None:
-    """For what we masked in an earlier process."""
+    """Mark texts that an earlier process masked, so that they are not masked again."""
 
     def remember(text: str) -> str:
         _harmless.put(_fingerprint(text), True)
@@ -63,14 +63,14 @@ def _rebuild(value: object, mask: _Mask | None, within: tuple[int, ...]) -> Any:
     for key, item in list(value.items()):
         name = key if isinstance(key, str) else _spell(key)
         shown = _rebuild(name, mask, within)
-        while shown in rebuilt:  # two keys with one mask
+        while shown in rebuilt:  # two different keys look the same once masked
             shown += f" ({len(rebuilt)})"
         rebuilt[shown] = _rebuild(_blanked(item) if mask and is_secret_name(name) else item, mask, within)
     return rebuilt
 
 
 def _blanked(value: object, *, in_list: bool = False) -> object:
-    """The value of a key whose name says that it is a secret."""
+    """Mask the value of a key whose name says that it is a secret."""
     if isinstance(value, list | tuple) and not in_list:
         return [_blanked(item, in_list=True) for item in value]
     is_pin = isinstance(value, int) and value >= _SMALLEST_SECRET_NUMBER
@@ -103,10 +103,10 @@ def _mask_text(text: str) -> str:
 
 
 def _mask_anew(text: str) -> str:
-    if _INLINE_FILE.fullmatch(text):  # an image, which a chance match would only corrupt
+    if _INLINE_FILE.fullmatch(text):  # an inline file, which an accidental match would corrupt
         return text
     if _JSON_START.match(text):
-        # Tool arguments and results. Escapes would hide secrets from the patterns, and masks break the JSON.
+        # Parse tool arguments and results first. In raw JSON, escapes hide secrets and masks break syntax.
         try:
             return _mask_json(hide_key_lines(text))
         except (ValueError, RecursionError):
@@ -124,12 +124,12 @@ def _mask_json(text: str) -> str:
 
 
 def _mask_field(text: str) -> str:
-    # The same few keys recur in every row of a result, but its values would only crowd the cache.
+    # Cache keys, which repeat in every row of a result. Values rarely repeat and would fill the cache.
     return _mask_text(text) if text.isidentifier() else _mask_anew(text)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
-        raise ValueError("the first value of a repeated key would go unseen")
+        raise ValueError("a repeated key would hide its first value from masking")
     return fields

@@ -1,4 +1,4 @@
-"""Secrets known by their form: private keys, JWTs, URL credentials, and values given to telling names.
+"""Patterns for private keys, JWTs, URL credentials, and values assigned to names such as ``password``.
 
 Every pattern here passes over a text once. They cover what Hermes's redactor finds only slowly, only in
 some releases, or not at all. No group is possessive, because Python before 3.11.5 matches those wrongly.
@@ -23,9 +23,9 @@ _REST_OF_NAME = re.compile(
     re.IGNORECASE,
 )
 _SEPARATOR = re.compile(r"""\\?["']\s*+:\s*+|[ \t]*+[=:][ \t]*+""")
-# Before a name that begins a line: the place that a file reader or grep gives, a diff's or a comment's sign.
+# What may come before a name at the start of a line: a file name or line number, or a diff or comment marker.
 _MARGIN = re.compile(r"[ \t]*+(?:\S*[ \t]*+[|:]|\d++\t)?[ \t+#;>/]*+(?:(?:export|-)[ \t]++)?", re.IGNORECASE)
-# As in an INI file: one word to the end of the line, and not one that reads like code.
+# An INI-style value: a single word that ends the line and does not look like code.
 _LONE_WORD = re.compile(
     r"(?!(?:[a-z]*+[._][a-z._]*+|None|True|False)(?!\S))[^\s()\[\]{}]{1,4000}+[ \t]*+(?![^\r\n])"
 )
@@ -54,7 +54,7 @@ def is_secret_name(name: str) -> bool:
 
 def hide(text: str) -> str:
     text = _hide_whole_keys(hide_key_lines(text))
-    # All are found before any is hidden, since one's value may run into the name that gives the next away.
+    # Find all secrets before masking any, because one value may overlap the name that identifies the next.
     found = [
         (match.end(1), match.end(), MASK)
         for form in (_HEADER_VALUE, _COOKIES, _URL_PASSWORD, _JWT)
@@ -70,14 +70,14 @@ def hide(text: str) -> str:
 
 
 def hide_parameters(text: str) -> str:
-    """In queries and form bodies. This goes last, since a value may run into the name of another secret."""
+    """Mask secrets in queries and form bodies. Call it last, as a value may overlap another secret's name."""
     if "=" not in text:
         return text
     return _FIRST_FORM_VALUE.sub(rf"\1{MASK}", _QUERY_VALUE.sub(rf"\1{MASK}", text))
 
 
 def hide_key_lines(text: str) -> str:
-    """The base64 after a private key's first line, even if its last is cut off. JSON stays valid."""
+    """Mask the base64 after a private key's BEGIN line, even if END is missing. JSON stays valid."""
     if "PRIVATE KEY" not in text:
         return text
     edges = list(_KEY_EDGE.finditer(text))
@@ -105,7 +105,7 @@ def _hide_whole_keys(text: str) -> str:
 
 
 def _assigned_values(text: str) -> Iterator[tuple[int, int, str]]:
-    """Where each starts and ends, and what to put in its place."""
+    """Yield the start, end and replacement of each value that is assigned to a secret's name."""
     done = seen = 0
     while word := _REST_OF_NAME.search(text, seen):
         before, is_first = text[seen : word.start()], seen == 0
@@ -121,7 +121,7 @@ def _assigned_values(text: str) -> Iterator[tuple[int, int, str]]:
         last_part = quoted.end() - 1 if quoted else separator.end()
         if last_part < done:
             continue
-        # A name that went with the previous value would leave its own with nothing to tell it by.
+        # If the previous mask covered this name, mask its value too, as nothing else would identify it.
         if word.start() < done or _is_setting(name, separator, begins_line, lead.rstrip().endswith(";")):
             value = _BARE.match(text, last_part)
         else:
@@ -133,7 +133,7 @@ def _assigned_values(text: str) -> Iterator[tuple[int, int, str]]:
 
 
 def _is_setting(name: str, separator: re.Match[str], begins_line: bool, follows_another: bool) -> bool:
-    """As in a configuration file or on a command line. In prose and code, only a quoted value is masked."""
+    """Whether this looks like a config line or an option. Elsewhere, only quoted values are masked."""
     is_telling = _SETTING_NAME.search(name) is not None or is_secret_name(name)
     if separator[0] == "=":
         is_option = (name.startswith("--") or follows_another) and is_secret_name(name)

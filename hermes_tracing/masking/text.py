@@ -1,8 +1,8 @@
 """Mask the secrets in one text, in linear time.
 
-Hermes's list of secrets is the one to follow, but several of its patterns take time that grows with the
-square of an unbroken token, or of the text, while holding the GIL. So it is shown only short stretches
-with short tokens in them. Secrets that could outgrow those are masked first, by ``secret_forms``.
+We use Hermes's redactor, but several of its patterns take quadratic time in the length of a token or of
+the text, and hold the GIL meanwhile. So it is given the text in short stretches, with long tokens
+shortened. Secrets that may be longer than that are masked first, by ``patterns``.
 """
 
 import os
@@ -20,12 +20,12 @@ _LONG_TOKEN = re.compile(rf"(?<![A-Za-z0-9_.-])[A-Za-z0-9_.-]{{{LONGEST_TOKEN},}
 _MARK = f"x{os.urandom(4).hex()}x"
 _STAND_IN = re.compile(rf"{_MARK}(\d+){_MARK}")
 _DOT_BETWEEN_KEYS = re.compile(r"(?<!SG)\.")  # SendGrid's keys begin with "SG."
-# A stretch goes on to the end of its line or its word if that is near, and always to the end of its token.
+# A stretch extends to the end of its line or word if that is near, and always to the end of its token.
 _REST = re.compile(rf".{{0,{_OVERLAP}}}+(?!.)|\S{{0,{_OVERLAP}}}+(?!\S)|[A-Za-z0-9_.-]*")
-# The redactor skips its slowest patterns in a text that holds a URL. `secret_forms` does their work.
-# It goes first, where no pattern can take it for the value of a name at the end of the text.
+# The redactor skips its slowest patterns in a text that holds a URL. `patterns` covers those cases.
+# This marker goes before the text. After it, a pattern could mistake it for the value of a trailing name.
 _LOOKS_LIKE_A_URL = "://\n"
-_ESCAPED_BREAK = "\x1c\x1d\n"  # all white space to a pattern
+_ESCAPED_BREAK = "\x1c\x1d\n"  # the patterns treat these characters as white space
 
 
 def redact(text: str) -> str:
@@ -34,7 +34,7 @@ def redact(text: str) -> str:
 
 
 def _redact_escaped_lines(line: str) -> str:
-    """In JSON that was cut short or wrapped, the n of an escaped line break hides a key that follows it."""
+    """In JSON that cannot be parsed, the "n" of an escaped line break would hide a key that follows it."""
     if "\\n" not in line:
         return line
     return _redact(line.replace("\\n", _ESCAPED_BREAK)).replace(_ESCAPED_BREAK, "\\n")
@@ -45,7 +45,7 @@ def _redact(text: str) -> str:
 
 
 def _mask_between_dots(token: str) -> str:
-    """A dot lets a key begin in the middle of a token, which the redactor will not see."""
+    """A key may begin after a dot in the middle of a token, in the part that shortening removes."""
     if "." not in token:
         return token
     return _with_short_tokens(_DOT_BETWEEN_KEYS.sub("\n", token), str).replace("\n", ".")
@@ -62,12 +62,12 @@ def _with_short_tokens(text: str, prepare: Callable[[str], str]) -> str:
         return f"{token[:_KEPT]}{_MARK}{len(middles) - 1}{_MARK}{token[-_KEPT:]}"
 
     short = _in_stretches(_LONG_TOKEN.sub(shorten, text))
-    # A token that was masked has lost its stand-in, and with it its middle.
+    # Restore the middles. A masked token has lost its placeholder, so its middle stays out.
     return _STAND_IN.sub(lambda match: middles[int(match[1])], short) if middles else short
 
 
 def _in_stretches(text: str) -> str:
-    """Each stretch follows the masked end of the last, so a secret that spans the two is still seen."""
+    """Mask the text in overlapping stretches, so that a secret on a boundary is still found."""
     done = []
     tail, start = "", 0
     while start < len(text):
@@ -82,5 +82,5 @@ def _in_stretches(text: str) -> str:
 def _hermes_redact(text: str) -> str:
     from agent.redact import redact_sensitive_text
 
-    # Forced: an operator who lets the model see secrets has not asked for them in our files.
+    # Mask even if Hermes's redaction is off. Letting the model see secrets does not mean we may save them.
     return str(redact_sensitive_text(text, force=True))

@@ -1,4 +1,4 @@
-"""A finished span as plain data: what the journal yields, the store keeps and the exporters send."""
+"""A finished span as plain data. The journal, the store and the exporters all use this form."""
 
 import os
 import random
@@ -8,7 +8,7 @@ from typing import NamedTuple
 from hermes_tracing.model import names
 from hermes_tracing.model.values import Attributes
 
-# Not the global generator: a host that seeds that one would repeat our ids.
+# Our own generator, because a program that seeds the global one would make our ids repeat.
 _random = random.Random()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_random.seed)
@@ -28,7 +28,7 @@ class SpanRef(NamedTuple):
 
 
 class Source(NamedTuple):
-    """Who recorded a span. It is kept with the span, so that a resend from anywhere is identical."""
+    """The resource and plugin version that recorded a span. It is stored so that a resend is identical."""
 
     resource: Attributes
     version: str

@@ -19,7 +19,7 @@ _INT64 = range(-(2**63), 2**63)
 
 
 def clean_text(text: str, limit: int = MAX_VALUE_BYTES) -> str:
-    """Valid UTF-8 of at most ``limit`` bytes. What cannot be encoded is spelled out, not dropped."""
+    """Valid UTF-8 of at most ``limit`` bytes. Characters that cannot be encoded are escaped."""
     if len(text) <= limit and text.isascii() and "\0" not in text:
         return text
     data = text[: limit + 1].replace("\0", "\\x00").encode("utf-8", "backslashreplace")
@@ -59,5 +59,5 @@ def _scalar(value: object) -> str | int | float:
 
 
 def _describe(value: object) -> str:
-    # Never repr(): it runs foreign code, and may spell out a prompt or a key.
+    # Do not use repr(), which runs other people's code and may reveal a prompt or a key.
     return clean_text(f"<{type(value).__name__}>", MAX_NAME_BYTES)

@@ -1,6 +1,6 @@
-"""A process's append-only record of its spans. docs/architecture.md gives the format.
+"""The append-only file in which a process records its spans. docs/architecture.md gives the format.
 
-An append is one ``write``: once it returns, the record survives the death of the process.
+Each append is a single ``write`` call. Once that returns, the record survives even if the process is killed.
 """
 
 import json
@@ -26,7 +26,7 @@ END = "end"
 LOST = "lost"
 
 PART_BYTES = 4_000_000
-# The worker deletes the parts that it has stored, so this many pile up only while the store is unusable.
+# A journal is split into part files. Stored parts are deleted, so they pile up only if the store is unusable.
 MAX_PARTS = 64
 MAX_BACKLOG_BYTES = 4_000_000
 
@@ -76,7 +76,7 @@ class Journal:
             self._write_backlog()
 
     def retry(self) -> None:
-        """Write what a full or read-only disk refused earlier, and start afresh if our files were deleted."""
+        """Write the records that the disk refused earlier. Start a new journal if ours was deleted."""
         if self._lock and not lock_path(self._folder, self._name).exists():
             with self._mutex:
                 backlog, lost = self._backlog, self._lost
@@ -87,7 +87,7 @@ class Journal:
                 self._write_backlog()
 
     def _admit(self, record: list[Any]) -> bool:
-        """Drop new spans first, and whole, so that sessions and the spans already begun stay intact."""
+        """Whether the backlog has room. New spans are dropped first, so that open spans can still end."""
         if record[0] == END and record[1] in self._never_started:
             self._never_started.remove(record[1])
             return False
@@ -99,7 +99,7 @@ class Journal:
         return False
 
     def close(self) -> None:
-        """Hand the journal over to whoever collects next, as if this process had ended."""
+        """Release the journal, so that the next collector treats it as that of an ended process."""
         if not self._mutex.acquire(timeout=0.05):
             return
         try:
@@ -109,7 +109,7 @@ class Journal:
             self._mutex.release()
 
     def leave_to_parent(self) -> None:
-        """In a forked child: the inherited journal is the parent's, so start another."""
+        """Call in a forked child. The inherited journal belongs to the parent, so start a new one."""
         self._mutex = threading.RLock()
         self._release()
 
@@ -126,7 +126,7 @@ class Journal:
             while self._backlog:
                 descriptor = self._descriptor if self._descriptor is not None else self._open_part()
                 written = os.write(descriptor, self._backlog)
-                # After a short write the rest of the line stays first in the queue, so none is torn.
+                # After a partial write, the rest of the line is written next, so no line is broken.
                 self._backlog = self._backlog[written:]
                 self._size += written
                 if self._lost and not self._backlog:
@@ -143,13 +143,13 @@ class Journal:
             )
 
     def _open_part(self) -> int:
-        # The lock comes first: collectors find journals by their parts, and take a free lock for a death.
+        # Lock before creating the file, because collectors treat an unlocked journal as a dead process's.
         if self._lock is None:
             self._lock = Lock.take(lock_path(self._folder, self._name), wait=0.1)
         if self._lock is None:
-            raise OSError("its lock is taken")
+            raise OSError("another process holds the journal's lock")
         if part_path(self._folder, self._name, self._part - MAX_PARTS).exists():
-            raise OSError("too much is waiting there for the store")
+            raise OSError("too many journal files are waiting to be stored")
         path = part_path(self._folder, self._name, self._part)
         self._descriptor = open_private(path, os.O_WRONLY | os.O_APPEND)
         self._backlog = self._header + self._backlog
@@ -166,5 +166,5 @@ def _line(record: list[Any]) -> bytes:
             return f"{text}\n".encode()
     except (TypeError, ValueError, RecursionError):
         pass
-    # Cleaning is the worker's job, except for what JSON cannot hold or would bloat the journal.
+    # The worker normally cleans values. Do it here only if they are too large or not valid in JSON.
     return f"{_encode([clean_attributes(x) if isinstance(x, dict) else x for x in record])}\n".encode()

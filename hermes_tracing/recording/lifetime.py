@@ -1,4 +1,4 @@
-"""Follow the process through its exit and its forks."""
+"""Flush the journals when the process exits, and separate them when it forks."""
 
 import atexit
 import os
@@ -10,7 +10,7 @@ from hermes_tracing.recording.journal import Journal
 from hermes_tracing.recording.worker import Worker
 from hermes_tracing.util.guard import guard
 
-# What is left of the promised second goes to waking the threads and to the exit itself.
+# Exit may be delayed by one second at most. The remainder is for waking the threads and exiting.
 EXIT_WAIT_SECONDS = 0.85
 
 
@@ -26,14 +26,14 @@ class Lifetime:
             self._watch_process()
         self._journals.append(journal)
         # SQLite and gRPC are unsafe in a child that was forked while a worker might have been using them.
-        # Such a child only journals, and its parent's worker delivers.
+        # Such a child only writes its journal, and the parent's worker delivers the spans.
         if not self._inherited:
             with suppress(RuntimeError):  # no new threads while the interpreter shuts down
                 worker.start()
                 self._workers.append(worker)
 
     def finish(self) -> None:
-        """Give the workers one short chance. Whatever they miss is on disk for the next process."""
+        """Wait briefly for the workers. Spans that they do not send stay on disk for the next process."""
         if self._exiting:
             return
         self._exiting = True
@@ -50,7 +50,7 @@ class Lifetime:
         atexit.register(self.finish)
         hard_exit = os._exit
 
-        # One-shot runs, the gateway and pool workers all leave this way, which skips atexit.
+        # One-shot runs, the gateway and pool workers all exit through os._exit, which skips atexit.
         def finish_and_exit(status: int) -> NoReturn:
             try:
                 self.finish()

@@ -1,4 +1,4 @@
-"""All that runs on an agent's thread: publish identities, and append to the journal."""
+"""The part of recording that runs on an agent's thread: publish identities and append to the journal."""
 
 import socket
 from collections.abc import Callable, Mapping
@@ -25,7 +25,7 @@ _REMEMBERED_SESSIONS = 1024
 
 def describe_source(settings: "Settings", host: Mapping[str, object]) -> Source:
     resource = {
-        "service.name": None,  # holds its place, ahead of the limit on attributes
+        "service.name": None,  # listed first, so that the limit on attributes never drops it
         "host.name": socket.gethostname(),
         "telemetry.sdk.name": "opentelemetry",
         "telemetry.sdk.language": "python",
@@ -36,7 +36,7 @@ def describe_source(settings: "Settings", host: Mapping[str, object]) -> Source:
 
 
 class Recorder:
-    """One per home and process."""
+    """Records sessions and spans. A process has one for each home."""
 
     def __init__(self, folder: Folder, settings: "Settings", host: Mapping[str, object]) -> None:
         self.folder = folder
@@ -62,7 +62,7 @@ class Recorder:
             identity = self._identities.find(session_id, segment)
         except (OSError, NewerFormatError) as error:
             self._warn(error)
-        return self._announce(identity) if identity else None
+        return self._record_session(identity) if identity else None
 
     def publish(self, identity: Identity) -> Identity:
         """The identity to use: this one, unless the session already has one."""
@@ -72,10 +72,10 @@ class Recorder:
             identity = self._identities.publish(identity)
         except (OSError, NewerFormatError) as error:
             self._warn(error)
-        return self._announce(identity)
+        return self._record_session(identity)
 
     def latest_segment(self, session: Identity) -> Identity:
-        """Where the session's spans go at present."""
+        """The segment that the session's spans currently go to."""
         while session.has_outlived_its_trace() and (
             later := self.find(session.session_id, session.segment + 1)
         ):
@@ -83,7 +83,7 @@ class Recorder:
         return session
 
     def segment_for_turn(self, session: Identity) -> Identity:
-        """Where a turn that starts now belongs, which is a new trace once the last is a day old."""
+        """The segment for a turn that starts now. A new one begins once the current trace is a day old."""
         session = self.latest_segment(session)
         return (
             self.publish(session.next_segment(self.source)) if session.has_outlived_its_trace() else session
@@ -100,7 +100,7 @@ class Recorder:
         name = f"{names.TURN} {session.type}"
         return OpenSpan(self, session, session.span_id, name, standard | attributes, link)
 
-    def _announce(self, identity: Identity) -> Identity:
+    def _record_session(self, identity: Identity) -> Identity:
         # Every process that uses a session journals its span, in case the publisher died before it could.
         # The copies are identical, and the store keeps one.
         self.append([journal.SESSION, identity.to_record()])
@@ -163,5 +163,5 @@ class RunningTurn(Protocol):
         """What a child that starts now should link to: the running tool call, or else the turn."""
 
 
-# Ours alone: the host's OpenTelemetry context is neither read nor changed.
+# This is separate from the program's OpenTelemetry context, which we neither read nor change.
 running_turn: ContextVar[RunningTurn | None] = ContextVar("hermes_tracing.running_turn", default=None)

@@ -17,7 +17,7 @@ _IDS = re.compile(r"[0-9a-f]{32} [0-9a-f]{16}")
 
 
 class Replay:
-    """Reads on from where an earlier replay of the same journal stopped."""
+    """Continues from where an earlier replay of the same journal stopped."""
 
     def __init__(self, source: Source | None, last_ns: int, open_spans: dict[str, Record]) -> None:
         self.source = source
@@ -34,7 +34,7 @@ class Replay:
             self.lost += 1
 
     def end_open_spans(self) -> None:
-        """The process is gone, and the last thing that it wrote is the last that we know of it."""
+        """End the spans of a dead process, at the last time that it recorded."""
         for start in self.open_spans.values():
             self._finish(start, self.last_ns, {names.ERROR_TYPE: names.PROCESS_ENDED})
         self.open_spans = {}
@@ -57,7 +57,7 @@ class Replay:
             self.lost += int(record[1])
         elif kind == journal.HEADER:
             if record[1] > journal.VERSION:
-                raise NewerFormatError("a journal was written by a newer hermes-tracing and is left for it")
+                raise NewerFormatError("a journal was written by a newer hermes-tracing and is skipped")
             self.source = Source(clean_attributes(record[2][0]), clean_text(str(record[2][1])))
         else:
             raise ValueError(kind)
@@ -83,7 +83,7 @@ def session_id_of(start: Record) -> str:
 
 
 def _check_start(record: Record) -> None:
-    """A damaged record that still parses must not get as far as a batch, where it would fail the rest."""
+    """Reject a record that is valid JSON but damaged. It would make its whole batch fail to send."""
     _, span_id, start_ns, trace_id, parent_span_id, name, session, attributes, links = record
     _time(start_ns)
     _check_ids((trace_id, span_id), (trace_id, parent_span_id), *links)

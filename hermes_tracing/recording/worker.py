@@ -1,6 +1,6 @@
-"""The background work for one home: journals into the store, and the store to the endpoint.
+"""Background threads for one home. They move journals into the store, and send the stored spans.
 
-Collecting and sending have a thread each, so a collector that hangs never holds up the store.
+Each of the two jobs has its own thread, so an endpoint that hangs does not delay storing.
 """
 
 import random
@@ -21,7 +21,7 @@ from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import guard, recovered, warn_once
 
 POLL_SECONDS = 1.0
-_TIDY_SECONDS = 60.0
+_CLEAN_UP_SECONDS = 60.0
 _SWEEP_SECONDS = 86_400
 _LAST_SWEEP = "last_sweep"
 _IDLE_SEND_SECONDS = 30.0
@@ -38,7 +38,7 @@ class Worker:
         self._finishing = threading.Event()
         self._collected_last = threading.Event()
         self._new_spans = threading.Event()
-        jobs = [self._keep_collecting, *([self._keep_sending] if settings.endpoint else [])]
+        jobs = [self._collect_loop, *([self._send_loop] if settings.endpoint else [])]
         self._threads = [threading.Thread(target=job, name="hermes-tracing", daemon=True) for job in jobs]
 
     def start(self) -> None:
@@ -53,13 +53,13 @@ class Worker:
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
 
-    def _keep_collecting(self) -> None:
+    def _collect_loop(self) -> None:
         collected = None
-        tidy_at = 0.0
+        clean_up_at = 0.0
         while not self._collected_last.is_set():
             last = self._finishing.wait(POLL_SECONDS)
             is_stuck = True
-            with guard, self._surviving_disk_trouble():
+            with guard, self._warn_on_disk_errors():
                 self._journal.retry()
                 sizes = live_journal_sizes(self._folder)
                 if sizes is None or sizes != collected:
@@ -70,12 +70,12 @@ class Worker:
             if last:
                 self._collected_last.set()
                 self._new_spans.set()
-            if time.monotonic() >= tidy_at:
-                tidy_at = time.monotonic() + _TIDY_SECONDS
-                with guard, self._surviving_disk_trouble():
+            if time.monotonic() >= clean_up_at:
+                clean_up_at = time.monotonic() + _CLEAN_UP_SECONDS
+                with guard, self._warn_on_disk_errors():
                     if is_stuck:
                         self._trim_journals()
-                    self._tidy()
+                    self._clean_up()
 
     def _trim_journals(self) -> None:
         if lost := trim_journals(self._folder, self._settings.max_size_mb * 1e6):
@@ -85,12 +85,12 @@ class Worker:
                 f"dropped {lost} spans that were waiting for the store, to stay within tracing.max_size_mb.",
             )
 
-    def _tidy(self) -> None:
+    def _clean_up(self) -> None:
         if not self._folder.store.exists():
             return
         with open_store(self._folder) as store:
             unsent = enforce_limits(store, self._settings)
-            # It lists every identity, which is too much for each minute and for each short run.
+            # This lists every identity file, which is too slow to do every minute or in every short run.
             if abs(time.time() - read_note(store, _LAST_SWEEP, 0)) > _SWEEP_SECONDS:
                 remove_leftovers(self._folder)
                 write_note(store, _LAST_SWEEP, time.time())
@@ -98,12 +98,12 @@ class Worker:
             warn_once(
                 f"dropped {self._folder.path}",
                 f"dropped {unsent} spans that were never sent, to stay within tracing.retention_days and "
-                f"tracing.max_size_mb. {self._doctor} keeps the count.",
+                f"tracing.max_size_mb. {self._doctor} shows the total.",
             )
 
-    def _keep_sending(self) -> None:
+    def _send_loop(self) -> None:
         with guard:
-            # Not before there is work: importing the exporter would compete with Hermes's start-up.
+            # Wait for the first spans, so that importing OpenTelemetry does not slow down Hermes's start-up.
             self._new_spans.wait()
             with holding_forks():
                 from hermes_tracing.export.sender import Sender
@@ -119,7 +119,7 @@ class Worker:
                 self._new_spans.clear()
                 last = self._collected_last.is_set()
                 done = False
-                with guard, self._surviving_disk_trouble():
+                with guard, self._warn_on_disk_errors():
                     report = sender.send_waiting(wait=self._deadline - time.monotonic() if last else 0)
                     done = report.done
                     if report.refused or report.rejected:
@@ -136,11 +136,11 @@ class Worker:
                 backoff = 0 if done else min(_MAX_BACKOFF_SECONDS, backoff * 2 or POLL_SECONDS)
 
     @contextmanager
-    def _surviving_disk_trouble(self) -> Iterator[None]:
+    def _warn_on_disk_errors(self) -> Iterator[None]:
         try:
             yield
         except StoreWasCorruptError:
-            pass  # whoever set it aside has said so
+            pass  # the code that moved the corrupt store away has logged a warning
         except (StoreError, NewerFormatError, OSError) as error:
-            # One full disk has many wordings, some with a file's name in them.
+            # A full disk causes many different messages, so the topic leaves the message out.
             warn_once(f"{self._folder.store} {isinstance(error, NewerFormatError)}", str(error))

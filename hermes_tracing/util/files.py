@@ -1,4 +1,4 @@
-"""Owner-only folders and files that appear whole or not at all."""
+"""Create files and folders that only their owner can read, and write files atomically."""
 
 import os
 import sys
@@ -33,7 +33,7 @@ def open_private(path: Path, flags: int) -> int:
 
 @contextmanager
 def staged(path: Path, chunks: Iterable[bytes], *, sync: bool = True) -> Iterator[Path]:
-    """A complete, hidden sibling of ``path`` for the caller to move into place."""
+    """Write a hidden temporary file next to ``path``, for the caller to move into place."""
     temporary = path.with_name(f"{_TEMPORARY}{os.urandom(8).hex()}.tmp")
     try:
         with os.fdopen(open_private(temporary, os.O_WRONLY | os.O_EXCL), "wb") as file:
@@ -48,7 +48,7 @@ def staged(path: Path, chunks: Iterable[bytes], *, sync: bool = True) -> Iterato
 
 
 def is_abandoned(path: Path) -> bool:
-    """Untouched for so long that whoever was making it must have been killed."""
+    """Whether a temporary file is so old that the process writing it must have been killed."""
     return time.time() - path.stat().st_mtime > _ABANDONED_SECONDS
 
 
@@ -67,14 +67,14 @@ def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
 
 
 def create_once(path: Path, data: bytes) -> bool:
-    """Give ``path`` its content unless another writer got there first. True for the winner."""
+    """Create ``path`` atomically unless it exists. Returns whether this call created it."""
     with staged(path, [data], sync=False) as temporary:
         try:
             os.link(temporary, path)
         except FileExistsError:
             return False
         except OSError:
-            # No hard links here (FAT, some mounts). A rename is as whole, but two racers may both win.
+            # This filesystem has no hard links (FAT, some mounts). A rename is atomic, but not exclusive.
             if path.exists():
                 return False
             os.replace(temporary, path)
@@ -82,13 +82,13 @@ def create_once(path: Path, data: bytes) -> bool:
 
 
 class OtherUsersFolderError(OSError):
-    """The message says whom to run as."""
+    """The folder belongs to another user. The message names that user."""
 
 
 def require_own(folder: Path) -> None:
-    """What a command creates is owner-only, so under sudo it would lock Hermes's user out.
+    """Refuse to write in another user's folder, where our owner-only files would lock that user out.
 
-    A folder that does not exist yet is judged by the one above it. Root cannot be locked out.
+    If the folder does not exist yet, its nearest parent is checked. Folders that root owns are allowed.
     """
     if sys.platform == "win32":
         return

@@ -1,7 +1,7 @@
-"""File locks that end with their process.
+"""File locks that are released when their process ends.
 
-A free lock is how we know that a journal's process is dead. That needs a guarantee which lock
-libraries do not give: a forked child drops its copy without releasing its parent's lock.
+An unlocked journal belongs to a dead process, so a forked child must close its copy of a lock without
+releasing it. The filelock package can do that too, but Hermes does not ship it and it is slow to import.
 """
 
 import os
@@ -66,7 +66,7 @@ class Lock:
         return lock
 
     def release(self) -> None:
-        # Closing would not do: a child that was forked a moment ago may still have a copy.
+        # Closing the file is not enough, because a child that was just forked may still have it open.
         if self._descriptor is not None and self._owner == os.getpid():
             with suppress(OSError):
                 _unlock(self._descriptor)

@@ -1,4 +1,4 @@
-"""A bounded memory, for processes that run for months."""
+"""Caches of limited size, for processes that run for months."""
 
 import sys
 from collections import OrderedDict
@@ -12,7 +12,7 @@ _ENTRY_BYTES = 100
 
 
 class Recent(Generic[K, V]):
-    """Keeps the entries used last. It takes no lock, so a fork or a signal cannot leave it stuck."""
+    """A least-recently-used cache. It takes no lock, so a fork or a signal cannot deadlock it."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -31,14 +31,11 @@ class Recent(Generic[K, V]):
             with suppress(KeyError):
                 self._entries.popitem(last=False)
 
-    def pop(self, key: K) -> V | None:
-        return self._entries.pop(key, None)
-
 
 class RecentTexts(Generic[K]):
-    """Keeps the texts used last, within ``max_bytes`` plus the two largest.
+    """Keeps the most recently used texts, within ``max_bytes`` plus the size of the two largest.
 
-    It has two generations and forgets the older one whole, so a race cannot make its count drift for long.
+    It has two generations and drops the older one at once, so a byte count spoiled by a race is soon reset.
     """
 
     def __init__(self, max_bytes: int) -> None:

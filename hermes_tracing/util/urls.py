@@ -4,6 +4,6 @@ from urllib.parse import urlsplit
 
 
 def printable(url: str) -> str:
-    """A URL fit for logs: no user, password or query, any of which may be a key."""
+    """The URL without its user, password and query, any of which may be a secret."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
