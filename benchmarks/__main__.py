@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable, Iterable
 
-from benchmarks import comparison, figures, history, overhead
+from benchmarks import comparison, figures, history, overhead, scale
 
 PARTS: dict[str, Callable[[], Iterable[str]]] = {
     "calls": overhead.calls,
@@ -13,6 +13,7 @@ PARTS: dict[str, Callable[[], Iterable[str]]] = {
     "throughput": overhead.throughput,
     "history": history.old_home,
     "tenfold": history.tenfold_home,
+    "scale": scale.large_homes,
     "comparison": comparison.side_by_side,
 }
 

@@ -8,17 +8,15 @@ import os
 import random
 import shutil
 import sqlite3
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from benchmarks.figures import amount_row, ratio_row
+from benchmarks.processes import Run, run_python
 
 SESSIONS = 2726
 CHILD_SHARE = 852 / 2726
@@ -39,7 +37,7 @@ for path in glob.glob(sys.argv[1] + "/sessions/*.json"):
         os.fsync(new.fileno())
     os.replace(path + ".tmp", path)
 """
-_TABLES = """
+STATE_DB_TABLES = """
 PRAGMA journal_mode = WAL;
 CREATE TABLE sessions (
     id TEXT PRIMARY KEY, source, model, model_config, system_prompt, parent_session_id, started_at,
@@ -56,11 +54,6 @@ _TARGETS = {"backfill, first": 1.5, "backfill --write": 3.0, "plain rewrite with
 _READING_TARGET = 0.25
 
 Json = dict[str, Any]
-
-
-class Run(NamedTuple):
-    seconds: float
-    megabytes: float
 
 
 def _turn(number: int) -> list[Json]:
@@ -90,7 +83,7 @@ def build_home(home: Path, sessions: int) -> str:
     root = child = ""
     root_start = datetime(2026, 1, 1)
     with closing(sqlite3.connect(home / "state.db")) as database, database:
-        database.executescript(_TABLES)
+        database.executescript(STATE_DB_TABLES)
         for number in range(sessions):
             start = datetime(2026, 1, 1) + timedelta(minutes=10 * number, microseconds=number + 1)
             own_id = f"{start:%Y%m%d_%H%M%S}_{chance.getrandbits(24):06x}"
@@ -137,28 +130,17 @@ def _add_row(
         database.execute("INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?)", values)
 
 
-def _run(*arguments: str) -> Run:
-    began = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise RuntimeError(f"{arguments} exited with {process.returncode}")
-    megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return Run(time.perf_counter() - began, megabytes)
-
-
 def _measure_round(directory: Path, sessions: int, *, compare: bool) -> dict[str, tuple[Run, Run]]:
     """Each command's run on a new home, with the ``json.load`` that ran just before its group."""
     home = directory / "home"
     results = {}
 
     def group(*commands: tuple[str, Sequence[str]], forget: bool = False) -> None:
-        baseline = _run("-c", _JSON_LOAD if compare else "", str(home))
+        baseline = run_python("-c", _JSON_LOAD if compare else "", str(home))
         for name, arguments in commands:
             if forget:
-                shutil.rmtree(home / "tracing" / "index", ignore_errors=True)
-            results[name] = _run("-m", "hermes_tracing", *arguments, "--home", str(home)), baseline
+                (home / "tracing" / "store.db").unlink()
+            results[name] = run_python("-m", "hermes_tracing", *arguments, "--home", str(home)), baseline
 
     try:
         child = build_home(home, sessions)
@@ -174,11 +156,11 @@ def _measure_round(directory: Path, sessions: int, *, compare: bool) -> dict[str
         group(("backfill --write", ["backfill", "--write"]), forget=True)
         if compare:
             results["plain rewrite with fsync"] = (
-                _run("-c", _REWRITE, str(home)),
+                run_python("-c", _REWRITE, str(home)),
                 results["backfill --write"][1],
             )
         group(
-            *((f"{name}, stamped, no index", arguments) for name, arguments in reading.items()), forget=True
+            *((f"{name}, stamped, no store", arguments) for name, arguments in reading.items()), forget=True
         )
         group(*((f"{name}, stamped", arguments) for name, arguments in reading.items()))
     finally:
