@@ -2,6 +2,7 @@ name: hermes-tracing
 version: 0.2.0
 description: Session lineage for Hermes Agent, as OpenTelemetry traces and in its trajectory files
 provides_hooks:
+  - pre_llm_call
   - pre_tool_call
   - post_tool_call
 # Needed only to send spans. Everything else that the plugin imports comes with Hermes.

@@ -52,12 +52,14 @@ def run(request, tmp_path_factory):
         else:
             hermes.run(sys.executable, "-m", "hermes_tracing.demo.play")
         hermes.deliver()
+        skill = hermes.home / "skills" / story.SKILL / "SKILL.md"
         yield SimpleNamespace(
             home=hermes.home,
             spans=receiver.spans,
             named=receiver.named,
             files=hermes.files(),
             replies=model.replies,
+            first_edit_refused=bool(python) and skill.read_text() == story.SKILL_TEXT,
         )
 
 
@@ -96,15 +98,18 @@ def test_turns_hold_their_calls(run):
         "    compress",
     ]
     assert calls("compression_split") == ["  invoke_agent compression_split", "    chat scripted"] * 2
+    # Hermes 0.20.1 refuses a review's first edit, with or without the plugin. The story then makes another.
+    refused = ["    execute_tool skill_manage !tool_error", "    chat scripted"] * run.first_edit_refused
     assert calls("review_agent") == [
         "  invoke_agent review_agent",
         "    chat scripted",
         "    execute_tool skill_view",
         "    chat scripted",
+        *refused,
         "    execute_tool skill_manage",
         "    chat scripted",
     ]
-    assert not [span.name for span in run.spans if span.is_error]
+    assert sum(span.is_error for span in run.spans) == run.first_edit_refused
 
 
 def test_every_model_call_appears_once_under_its_makers_type(run):
@@ -164,10 +169,11 @@ def test_session_spans_say_exactly_this(run):
 
 
 def test_the_review_is_named_as_the_skills_editor(run):
-    (edit,) = run.named("execute_tool skill_manage")
-    assert "pending migrations" in (run.home / "skills" / story.SKILL / "SKILL.md").read_text()
+    (edit,) = [span for span in run.named("execute_tool skill_manage") if not span.is_error]
+    action = "write_file" if run.first_edit_refused else "patch"
+    assert story.skill_was_edited(run.home)
     assert edit["session.type"] == "review_agent"
-    assert (edit["hermes.skill.name"], edit["hermes.tool.action"]) == (story.SKILL, "patch")
+    assert (edit["hermes.skill.name"], edit["hermes.tool.action"]) == (story.SKILL, action)
     assert edit["hermes.tool.changed"] is True
 
 

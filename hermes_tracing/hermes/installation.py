@@ -32,8 +32,8 @@ def runs_from_plugin_folder() -> bool:
 
 
 def plugin_folder(home: Path) -> Path:
-    """Where ``hermes plugins install`` puts the plugin."""
-    return home / "plugins" / PLUGIN_NAME
+    """Where ``hermes plugins install`` puts the plugin, unless this copy is there under another name."""
+    return PACKAGE if PACKAGE.parent == home / "plugins" else home / "plugins" / PLUGIN_NAME
 
 
 def has_plugin_folder(home: Path) -> bool:

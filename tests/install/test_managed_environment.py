@@ -51,6 +51,10 @@ def launcher(tmp_path_factory, python_314):
     folder = tmp_path_factory.mktemp("managed")
     uv("venv", "--python", python_314, folder / "bare")
     uv("pip", "install", "--compile-bytecode", "--python", python_314, "--target", folder / "site", HERMES)
+    # Hermes 0.19's thread pool uses internals that Python 3.14 removed, so it could start no subagent.
+    pool = folder / "site" / "tools" / "daemon_pool.py"
+    pool.unlink()  # It may be a hard link into uv's cache.
+    pool.write_text("from concurrent.futures import ThreadPoolExecutor as DaemonThreadPoolExecutor\n")
     script = folder / "hermes"
     script.write_text(LAUNCHER.format(python=folder / "bare/bin/python", packages=str(folder / "site")))
     script.chmod(0o755)

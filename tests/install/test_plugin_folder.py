@@ -76,6 +76,17 @@ def test_updating_and_removing_keep_what_was_recorded(hermes, repository, instal
     assert (hermes.home / "tracing" / "store.db").exists()
 
 
+def test_without_opentelemetry_the_commands_say_how_to_install_it(hermes, receiver, plain_hermes, installed):
+    assert "pip install" in installed("tracing", "demo", "--endpoint", receiver.url, code=1).stderr
+    installed("tracing", "enable", "--endpoint", receiver.url)
+    installed("-z", "Go.")
+    fix = findings(installed("tracing", "doctor", "--json", code=1))["exporter"]["mend"]
+    assert f"pip install --python {plain_hermes / 'python'}" in fix
+    assert receiver.spans == []
+    hermes.tracing("export")
+    assert len(receiver.named("session user")) == 1
+
+
 def test_a_missing_package_is_named_in_the_log_and_by_doctor(hermes, installed):
     hermes.faults_expected = True
     module = plugin_folder(hermes.home) / "capture" / "registry.py"

@@ -4,7 +4,6 @@ import tomllib
 
 import yaml
 
-from hermes_tracing.capture.hooks import HOOKS
 from hermes_tracing.hermes.installation import PACKAGE, PLUGIN_HOST_VARIABLE, copy_plugin_folder
 from hermes_tracing.version import __version__
 from tests.support.hermes import ROOT
@@ -16,10 +15,20 @@ def test_the_manifest_agrees_with_the_package():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert (manifest["name"], manifest["description"]) == (project["name"], project["description"])
     assert manifest["version"] == __version__
-    assert set(manifest["provides_hooks"]) == set(HOOKS)
     declared = manifest["python_dependencies"]
     assert declared == [each for each in project["dependencies"] if each.startswith("opentelemetry-")]
     assert any(each.startswith("opentelemetry-api") for each in declared)
+
+
+def test_the_manifest_declares_the_hooks_that_hermes_is_given(hermes):
+    hooks = hermes.python("""
+        from hermes_cli import plugins
+
+        plugins.discover_plugins()
+        hooks = plugins.get_plugin_manager()._hooks
+        report(hooks=[name for name in hooks if any("hermes_tracing" in f.__module__ for f in hooks[name])])
+    """)["hooks"]
+    assert set(yaml.safe_load((PACKAGE / "plugin.yaml").read_text())["provides_hooks"]) == set(hooks)
 
 
 def test_with_both_kinds_installed_a_turn_is_traced_once(hermes, receiver):

@@ -15,6 +15,8 @@ from hermes_tracing.demo import scratch, story
 from hermes_tracing.demo.model import ScriptedModel
 from hermes_tracing.doctor.advice import program
 from hermes_tracing.doctor.installation import hermes_is_importable
+from hermes_tracing.export import install_command, missing_packages
+from hermes_tracing.export.sender import Sender
 from hermes_tracing.hermes import installation
 from hermes_tracing.hermes.home import path_of
 from hermes_tracing.model.lineage import Identity, SessionType
@@ -36,17 +38,21 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError("--endpoint must be a URL such as http://localhost:4318.")
     if not hermes_is_importable():
         raise CommandError("the demo needs Hermes in this Python environment: pip install hermes-agent")
+    if settings.endpoint and missing_packages(settings):
+        raise CommandError(f"--endpoint needs the OpenTelemetry packages. Run `{install_command()}`.")
     home = _scratch_home(options.home)
 
     say(f"Running real Hermes against a scripted model in {home}")
     say("Hermes and two subagents fix a failed release. A review, a compression and a cron job follow.")
     sys.stdout.flush()
     _play(home, options.endpoint)
-    review = next((each for each in Identities(Folder(home)) if each.type is SessionType.REVIEW_AGENT), None)
-    if review is None:
+    by_type = {identity.type: identity for identity in Identities(Folder(home))}
+    if missing := [kind for kind in SessionType if kind not in by_type]:
         raise CommandError(
-            f"Hermes ran, but no review was traced. Try: {program()} doctor --home {shlex.quote(str(home))}"
+            f"Hermes ran, but no session of these types was traced: {', '.join(missing)}. "
+            f"Try: {program()} doctor --home {shlex.quote(str(home))}"
         )
+    review = by_type[SessionType.REVIEW_AGENT]
 
     say()
     main(["tree", "--home", str(home)])
@@ -91,7 +97,8 @@ def _play(home: Path, endpoint: str | None) -> None:
 def _show_file(home: Path, review: Identity) -> None:
     path = path_of(home, review.session_id)
     say()
-    say(f"The review's file, {path.relative_to(home)}, names the session that it reviewed:")
+    say("The review edited a skill." if story.skill_was_edited(home) else "Hermes refused the review's edit.")
+    say(f"Its file, {path.relative_to(home)}, names the session that it reviewed:")
     say()
     with path.open(encoding="utf-8") as file:
         for line in itertools.islice(file, _HEAD_LINES):
@@ -112,8 +119,6 @@ def _suggest(home: Path, review: Identity) -> None:
 
 
 def _send(home: Path, settings: Settings, review: Identity) -> int:
-    from hermes_tracing.export.sender import Sender  # needs OpenTelemetry, which may not be installed
-
     report = Sender(Folder(home), settings).send_waiting()
     say()
     if report.problem or report.refused or report.rejected:
