@@ -1,8 +1,10 @@
 """Real Hermes in a Python that has no OpenTelemetry packages."""
 
 import json
+import shlex
 import sys
 import sysconfig
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ import pytest
 from hermes_tracing.export import install_command, missing_packages
 from hermes_tracing.settings import GRPC, Settings
 from tests.resilience.support import logged_warnings
+from tests.support.hermes import ROOT
 from tests.support.otlp import outline
 
 
@@ -71,3 +74,9 @@ def test_an_environment_that_hermes_manages_is_not_changed_by_hand(monkeypatch, 
     assert (
         install_command() == "hermes plugins disable hermes-tracing && hermes plugins enable hermes-tracing"
     )
+
+
+def test_the_command_installs_the_versions_that_the_package_requires():
+    required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    suggested = {word for word in shlex.split(install_command()) if word.startswith("opentelemetry")}
+    assert suggested and suggested <= set(required)
