@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from hermes_tracing.model.values import Attributes
+from hermes_tracing.model.values import Attributes, clean_text
 from hermes_tracing.util.urls import printable
 
 TRACES_PATH = "/v1/traces"
@@ -43,6 +43,15 @@ class Problem(str):
         return problem
 
 
+class Price(NamedTuple):
+    """US dollars for a million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+
 # No repr, because the endpoint and the headers may hold secrets.
 @dataclass(frozen=True, repr=False)
 class Settings:
@@ -67,6 +76,11 @@ class Settings:
     capture_content: bool = False
     retention_days: float = 30
     max_size_mb: float = 1000
+    trajectory_days: float | None = None
+    share_context: bool = False
+    propagate: tuple[str, ...] = ("terminal", "execute_code")
+    capture_people: bool = False
+    prices: Mapping[str, Price] = field(default_factory=dict)
     spans_disabled: bool = False
     problems: tuple[Problem, ...] = ()
 
@@ -168,6 +182,25 @@ def _file(value: object) -> str:
     return os.path.expanduser(_text(value))
 
 
+def _targets(value: object) -> tuple[str, ...]:
+    items = value.split(",") if isinstance(value, str) else value
+    if not isinstance(items, list):
+        raise ValueError
+    return tuple(map(_choice("terminal", "execute_code", "mcp").parse, items))
+
+
+def _prices(value: object) -> dict[str, Price]:
+    if not isinstance(value, Mapping):
+        raise ValueError
+    prices = {}
+    for model, given in value.items():
+        if not (isinstance(given, Mapping) and {"input", "output"} <= given.keys() <= set(Price._fields)):
+            raise ValueError
+        amounts = (given.get(kind, given["input"]) for kind in Price._fields)
+        prices[clean_text(str(model))] = Price._make(map(_number(lambda n: n >= 0, "").parse, amounts))
+    return prices
+
+
 def _exports(value: object) -> bool:
     exporters = [name.strip() for name in _word(value).split(",")]
     if "otlp" not in exporters and exporters != ["none"]:
@@ -181,6 +214,10 @@ _URL = _Format(_url, "a URL such as http://localhost:4318")
 _GRPC_ADDRESS = _Format(_address, "a URL such as http://localhost:4317")
 _PAIRS = "a mapping, or text such as name=value,other=value"
 _HEADERS = _Format(_headers, f"{_PAIRS}, with values in plain ASCII text (in YAML, put numbers in quotes)")
+_PRICES = (
+    "a mapping from each model to its input and output, and optionally its cache_read and cache_write, "
+    "each a plain number of US dollars for a million tokens"
+)
 _SAMPLERS = [
     prefix + name for prefix in ("", "parentbased_") for name in ("always_on", "always_off", "traceidratio")
 ]
@@ -277,6 +314,11 @@ def read_settings(section: object, environ: Mapping[str, str], folder: Path = Pa
         ),
         "retention_days": read.key("retention_days", _number(lambda n: n > 0, "days, above 0")),
         "max_size_mb": read.key("max_size_mb", _number(lambda n: n >= 1, "megabytes, at least 1")),
+        "trajectory_days": read.key("trajectory_days", _number(lambda n: n > 0, "days, above 0")),
+        "share_context": read.key("share_context", _BOOLEAN),
+        "propagate": read.key("propagate", _Format(_targets, "a list of any of terminal, execute_code, mcp")),
+        "capture_people": read.key("capture_people", _BOOLEAN),
+        "prices": read.key("prices", _Format(_prices, _PRICES)),
         "spans_disabled": read.variable("OTEL_SDK_DISABLED", _BOOLEAN),
     }
     read.variable(ATTRIBUTE_LIMIT, _Format(_count, "a whole number"))

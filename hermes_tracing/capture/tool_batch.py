@@ -8,6 +8,7 @@ import threading
 from typing import Any
 
 from hermes_tracing.capture import content
+from hermes_tracing.hermes.edited_files import describe_edit
 from hermes_tracing.hermes.tool_results import describe_call, describe_result, parse_arguments, unwrap_call
 from hermes_tracing.model import names
 from hermes_tracing.model.spans import error_type_of
@@ -93,6 +94,8 @@ class ToolBatch:
         attributes = describe_result(call.tool, result)
         if error_type:
             attributes[names.ERROR_TYPE] = error_type
+        home = span.recorder.folder.home
+        attributes |= describe_edit(call.tool, call.arguments, result, names.ERROR_TYPE in attributes, home)
         if self._captures:
             with guard:
                 attributes |= content.of_tool_result(result)

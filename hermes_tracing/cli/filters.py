@@ -1,44 +1,36 @@
-"""From the options of ``list`` and ``usage`` to their filters."""
+"""Turn the filter options that several commands share into ``Filters``."""
 
 import argparse
-from datetime import date, datetime, time, timedelta
 
-from hermes_tracing.cli.ages import seconds_in
 from hermes_tracing.cli.main import UsageError
 from hermes_tracing.query.filters import Filters
-from hermes_tracing.util import clock
+from hermes_tracing.util.times import TIME_FORMS, moment_in
 
 
 def filters_of(options: argparse.Namespace) -> Filters:
     since, until = _moment("--since", options.since), _moment("--until", options.until, end_of_day=True)
     if since is not None and until is not None and since >= until:
         raise UsageError("--since must be earlier than --until.")
+    if options.search is not None and not options.search.strip():
+        raise UsageError("--search needs some text to search for.")
     return Filters(
-        options.type or (),
-        options.platform or (),
-        options.status or (),
-        since,
-        until,
-        options.tool,
-        options.skill,
+        types=options.type or (),
+        platforms=options.platform or (),
+        statuses=options.status or (),
+        since_ns=since,
+        until_ns=until,
+        tool=options.tool,
+        skill=options.skill,
+        jobs=options.job or (),
+        people=options.person or (),
+        search=options.search,
+        active_since_ns=_moment("--active-since", options.active_since),
     )
 
 
 def _moment(option: str, text: str | None, *, end_of_day: bool = False) -> int | None:
-    """Local, unless it names a zone."""
     if text is None:
         return None
-    text = text.strip()
-    if (ago := seconds_in(text)) is not None:
-        return clock.now_ns() - int(ago * clock.SECOND)
-    try:
-        if len(text) <= len("2026-05-15"):
-            moment = datetime.combine(date.fromisoformat(text) + timedelta(days=end_of_day), time())
-        else:
-            moment = datetime.fromisoformat(text)
-        return round(moment.timestamp() * 1_000_000) * 1000
-    except (ValueError, OverflowError, OSError):
-        raise UsageError(
-            f"{option} takes an age such as 30m, 12h, 7d or 2w, a date such as 2026-05-15, or a time such "
-            f"as 2026-05-15T14:30, and not {text[:40]!r}."
-        ) from None
+    if (moment := moment_in(text, end_of_day=end_of_day)) is None:
+        raise UsageError(f"{option} takes {TIME_FORMS}, and not {text.strip()[:40]!r}.")
+    return moment

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from hermes_tracing.cli.backfill_options import add_backfill_command
 from hermes_tracing.cli.options import command
 from hermes_tracing.cli.reading_options import add_reading_commands
 from hermes_tracing.cli.setup_options import add_setup_commands
@@ -42,6 +43,7 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
 
     add_setup_commands(commands)
     add_reading_commands(commands)
+    add_backfill_command(commands)
     add_upkeep_commands(commands)
 
 

@@ -2,29 +2,35 @@
 
 import argparse
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hermes_tracing.cli.homes import existing_home
 from hermes_tracing.cli.main import CommandError
 from hermes_tracing.cli.render.output import complain
 from hermes_tracing.cli.render.progress import progress
-from hermes_tracing.hermes.home import default_home
+from hermes_tracing.hermes.home import default_home, profile_name
+from hermes_tracing.hermes.profiles import all_homes
 from hermes_tracing.hermes.session_files import BadFileError, OldFile, read_file
 from hermes_tracing.history.home_history import History, open_history
 from hermes_tracing.query import lookup
-from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.query.sessions import SessionView, has_sessions
+from hermes_tracing.store.database import StoreError
 
 
 @contextmanager
-def whole_home(options: argparse.Namespace) -> Iterator[History]:
-    with open_history(existing_home(options), progress) as history:
-        report_gaps(history)
-        if bad := list(history.files.problems().items()):
-            more = f", and so are {len(bad) - 1} more; `backfill` names them" if len(bad) > 1 else ""
-            complain(f"{bad[0][0]} is left out because {bad[0][1]}{more}.")
-        yield history
+def whole_homes(options: argparse.Namespace, *, quietly: bool = False) -> Iterator[list[History]]:
+    home = existing_home(options)
+    with ExitStack() as stack:
+        homes = all_homes(home) if options.all_profiles else [home]
+        histories = [stack.enter_context(open_history(each, progress)) for each in homes]
+        for history in () if quietly else histories:
+            report_gaps(history)
+            if bad := list(history.files.problems().items()):
+                more = f", and so are {len(bad) - 1} more; `backfill` names them" if len(bad) > 1 else ""
+                complain(f"{bad[0][0]} is left out because {bad[0][1]}{more}.")
+        yield histories
 
 
 @contextmanager
@@ -40,9 +46,34 @@ def one_session(options: argparse.Namespace) -> Iterator[tuple[History, SessionV
         report_gaps(history)
         try:
             session = lookup.by_file(history, original or file) if file else lookup.by_name(history, given)
+        except lookup.NoSuchSessionError as error:
+            history, session = _in_another_profile(stack, home, given, error)
         except lookup.NotFoundError as error:
             raise CommandError(str(error)) from error
         yield history, session
+
+
+def _in_another_profile(
+    stack: ExitStack, home: Path, given: str, error: Exception
+) -> tuple[History, SessionView]:
+    for other in all_homes(home):
+        with suppress(lookup.NoSuchSessionError, StoreError, OSError):
+            if other != home:
+                history = stack.enter_context(open_history(other, progress))
+                try:
+                    session = lookup.by_name(history, given)
+                except lookup.NotFoundError as ambiguity:
+                    raise CommandError(f"in the profile {profile_name(other)}, {ambiguity}") from ambiguity
+                complain(f"{session.id} is in the profile {session.profile}.")
+                return history, session
+    raise CommandError(str(error)) from error
+
+
+def no_sessions(histories: Sequence[History]) -> str:
+    homes = ", ".join(str(history.home) for history in histories)
+    return (
+        "No session matches." if any(map(has_sessions, histories)) else f"There are no sessions in {homes}."
+    )
 
 
 def report_gaps(history: History) -> None:

@@ -1,7 +1,7 @@
 import argparse
 
-from hermes_tracing.cli.ages import seconds_in
 from hermes_tracing.cli.options import Commands, command
+from hermes_tracing.util.times import seconds_in
 
 
 def add_upkeep_commands(commands: Commands) -> None:

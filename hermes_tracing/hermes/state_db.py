@@ -1,4 +1,4 @@
-"""Read Hermes's state.db, of any schema from 11 on, without changing it or holding it up."""
+"""Read Hermes's state.db, of any schema, without changing it or holding it up."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from hermes_tracing.hermes import transcripts
 from hermes_tracing.hermes.transcripts import Message, Opening
 
-_TEXTS = ("id", "source", "parent_session_id", "end_reason", "model", "cost_status")
+_TEXTS = ("id", "source", "parent_session_id", "end_reason", "model", "cost_status", "user_id")
 _TIMES = ("started_at", "ended_at", "estimated_cost_usd")
 _COUNTS = (
     "message_count",
@@ -33,6 +33,31 @@ class StateDbError(OSError):
     """state.db is there, but cannot be read."""
 
 
+class TaskUsage(NamedTuple):
+    """What Hermes counted for one task of a session, on one model."""
+
+    model: str | None
+    task: str | None
+    """``None`` for the agent's own turns."""
+    cost_status: str | None
+    first_seen: float | None
+    cost_usd: float | None
+    calls: int
+    input_tokens: int
+    """Including the cached ones."""
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+    reasoning_tokens: int
+
+    @classmethod
+    def combined(cls, usages: Sequence["TaskUsage"]) -> "TaskUsage":
+        sums = (
+            sum(value or 0 for value in column) for column in zip(*(each[4:] for each in usages), strict=True)
+        )
+        return cls._make((*usages[0][:4], *sums))
+
+
 class Row(NamedTuple):
     id: str
     source: str | None
@@ -40,6 +65,7 @@ class Row(NamedTuple):
     end_reason: str | None
     model: str | None
     cost_status: str | None
+    user_id: str | None
     started_at: float | None
     ended_at: float | None
     cost_usd: float | None
@@ -51,6 +77,16 @@ class Row(NamedTuple):
     cache_write_tokens: int
     reasoning_tokens: int
     config: dict[str, Any]
+    tasks: tuple[TaskUsage, ...] = ()
+    """From Hermes 0.19: the spend by model, and that of auxiliary calls, which the row leaves out."""
+
+    @property
+    def usage(self) -> TaskUsage:
+        cached = self.cache_read_tokens, self.cache_write_tokens
+        tokens = self.fresh_tokens + sum(cached), self.output_tokens, *cached, self.reasoning_tokens
+        return TaskUsage(
+            self.model, None, self.cost_status, self.started_at, self.cost_usd, self.calls, *tokens
+        )
 
     @property
     def has_called_model(self) -> bool:
@@ -81,6 +117,7 @@ class StateDb:
     """A missing database reads as an empty one. Every query is a transaction of its own."""
 
     def __init__(self, home: Path, *, wait: float = 10, inside_hermes: bool = False) -> None:
+        self.home = home
         self._path = home / "state.db"
         self._wait = wait
         self._inside_hermes = inside_hermes
@@ -102,7 +139,7 @@ class StateDb:
         self._close()
 
     def rows(self, session_ids: Sequence[str]) -> dict[str, Row]:
-        condition = f"id IN ({', '.join('?' * len(session_ids))})"
+        condition = f"id IN ({_marks(session_ids)})"
         return {row.id: row for row in self._rows(condition, *session_ids)}
 
     def session_ids(self) -> list[str]:
@@ -159,6 +196,40 @@ class StateDb:
             return False
         return len(self._select("messages", ["id"], answers, row.id)) > row.calls
 
+    def own_replies(self, row: Row) -> int:
+        """How many times the model answered, without the answers that were copied from a parent."""
+        times = self._select("messages", ["timestamp"], "session_id = ? AND role = 'assistant'", row.id)
+        copied_until = (row.started_at or 0) + _COPYING_SECONDS if row.parent_id else 0
+        return sum(isinstance(time, int | float) and time > copied_until for (time,) in times) or len(times)
+
+    def last_message_time(self, row: Row) -> float | None:
+        newest = "session_id = ? AND timestamp BETWEEN 0 AND 9e9 ORDER BY timestamp DESC LIMIT 1"
+        return next(
+            (float(time) for (time,) in self._select("messages", ["timestamp"], newest, row.id)), None
+        )
+
+    def titles(self, session_ids: Sequence[str]) -> dict[str, str]:
+        if "title" not in self._present("sessions"):
+            return {}
+        query = f"""SELECT id, CAST(title AS TEXT) FROM sessions WHERE id IN ({_marks(session_ids)})
+                    AND title != ''"""
+        return dict(self._execute(query, *session_ids))
+
+    def search(self, words: str) -> set[str]:
+        """The sessions that have these words in their title or, by Hermes's own index, in a message."""
+        found = []
+        if "title" in self._present("sessions"):
+            titles = self._execute("SELECT id, CAST(title AS TEXT) FROM sessions WHERE title > ''")
+            found += [(session_id,) for session_id, title in titles if words.casefold() in title.casefold()]
+        # The first index splits text at spaces, so it cannot find a word in Chinese or Japanese.
+        for index in ("messages_fts", *([] if words.isascii() else ["messages_fts_trigram"])):
+            if self._present(index):
+                found += self._execute(
+                    f"SELECT DISTINCT session_id FROM messages WHERE id IN (SELECT rowid FROM {index}(?))",
+                    '"' + words.replace('"', '""') + '"',  # quoted, so that nothing in it is an operator
+                )
+        return {str(session_id) for (session_id,) in found}
+
     def prompts(self, session_id: str) -> set[str]:
         messages = self._messages("session_id = ? AND role = 'user'", session_id)
         return {transcripts.digest(transcripts.text_of(message)) for message in messages}
@@ -181,27 +252,41 @@ class StateDb:
 
     def starter(self, session_id: str) -> dict[str, str]:
         """The person and the chat, as far as Hermes noted them."""
-        for values in self._select("sessions", _STARTER, "id = ?", session_id):
-            return {name: str(value) for name, value in zip(_STARTER, values, strict=True) if value}
+        for *values, origin in self._select("sessions", (*_STARTER, "origin_json"), "id = ?", session_id):
+            facts = dict(zip(_STARTER, values, strict=True))
+            if isinstance(source := _parsed(origin), dict):
+                facts["user_name"] = source.get("user_name")
+            return {name: str(value) for name, value in facts.items() if value}
         return {}
 
     def _rows(self, condition: str, *parameters: str) -> list[Row]:
         if not (present := self._present("sessions")):
             return []
         if not self._row_query:
-            # SQLite keeps any type in any column, so each value is made what Row says it is.
-            forms = (
-                (_TEXTS, "nullif(CAST({0} AS TEXT), '')"),
-                (_TIMES, "CASE WHEN {0} BETWEEN 0 AND 9e9 THEN CAST({0} AS REAL) END"),
-                (_COUNTS, "max(0, coalesce(CAST({0} AS INTEGER), 0))"),
-                (("model_config",), "{0}"),
+            columns = _typed(present, _TEXTS, _TIMES, _COUNTS)
+            config = "model_config" if "model_config" in present else "NULL"
+            self._row_query = f"SELECT {', '.join(columns)}, {config} FROM sessions WHERE "
+        found = [values for values in self._execute(self._row_query + condition, *parameters) if values[0]]
+        tasks = self._tasks([values[0] for values in found]) if found else {}
+        return [
+            Row._make((*values[:-1], self._config(values[-1]), tuple(tasks.get(values[0], ()))))
+            for values in found
+        ]
+
+    def _tasks(self, session_ids: Sequence[str]) -> dict[str, list[TaskUsage]]:
+        tasks: dict[str, list[TaskUsage]] = {}
+        if present := self._present("session_model_usage"):
+            model, task, status, first, cost, calls, fresh, output, read, written, reasoning = _typed(
+                present, ("model", "task", "cost_status"), ("first_seen", "estimated_cost_usd"), _COUNTS[1:]
             )
-            columns = [
-                form.format(name if name in present else "NULL") for names, form in forms for name in names
-            ]
-            self._row_query = f"SELECT {', '.join(columns)} FROM sessions WHERE "
-        found = self._execute(self._row_query + condition, *parameters)
-        return [Row._make((*values[:-1], self._config(values[-1]))) for values in found if values[0]]
+            sums = (cost, calls, f"{fresh} + {read} + {written}", output, read, written, reasoning)
+            query = f"""SELECT session_id, {model}, {task}, max({status}), min({first}),
+                        {", ".join(f"sum({each})" for each in sums)}
+                        FROM session_model_usage WHERE session_id IN ({_marks(session_ids)})
+                        GROUP BY 1, 2, 3"""
+            for session_id, *values in self._execute(query, *session_ids):
+                tasks.setdefault(session_id, []).append(TaskUsage._make(values))
+        return tasks
 
     def _config(self, text: object) -> dict[str, Any]:
         config = _parsed(text)
@@ -266,6 +351,20 @@ class StateDb:
         connection, self._connection = self._connection, None
         if connection:
             connection.close()
+
+
+def _typed(present: set[str], texts: Sequence[str], reals: Sequence[str], counts: Sequence[str]) -> list[str]:
+    """Expressions that give each column its proper type, since SQLite keeps any type in any column."""
+    forms = (
+        (texts, "nullif(CAST({0} AS TEXT), '')"),
+        (reals, "CASE WHEN {0} BETWEEN 0 AND 9e9 THEN CAST({0} AS REAL) END"),
+        (counts, "min(max(0, coalesce(CAST({0} AS INTEGER), 0)), 1000000000000)"),
+    )
+    return [form.format(name if name in present else "NULL") for names, form in forms for name in names]
+
+
+def _marks(values: Sequence[str]) -> str:
+    return ", ".join("?" * len(values))
 
 
 def _parsed(text: object) -> Any:

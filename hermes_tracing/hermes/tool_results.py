@@ -42,6 +42,11 @@ def unwrap_call(tool: str, arguments: object) -> tuple[str, object]:
     return tool, arguments
 
 
+def operations_of(arguments: dict[str, Any]) -> list[dict[str, Any]]:
+    """The parts of a skill or memory call that makes several edits at once."""
+    return [entry if isinstance(entry, dict) else {} for entry in _as_list(arguments.get("operations"))]
+
+
 def describe_call(tool: str, call_id: str | None, arguments: object) -> Attributes:
     """The attributes that are known when a tool call starts.
 
@@ -51,7 +56,7 @@ def describe_call(tool: str, call_id: str | None, arguments: object) -> Attribut
     if tool not in _DESCRIBED_TOOLS:
         return attributes
     given = parse_arguments(arguments)
-    if tool == "skill_manage" and (operations := _as_list(given.get("operations"))):
+    if tool == "skill_manage" and (operations := operations_of(given)):
         return attributes | _describe_operations(operations, given.get("name"))
     action = "view" if tool == "skill_view" else _BATCH if given.get("operations") else given.get("action")
     attributes[names.TOOL_ACTION] = _label(action)
@@ -62,9 +67,9 @@ def describe_call(tool: str, call_id: str | None, arguments: object) -> Attribut
     return attributes
 
 
-def _describe_operations(operations: list[Any], default_name: object) -> Attributes:
+def _describe_operations(operations: list[dict[str, Any]], default_name: object) -> Attributes:
     """Describe the form of ``skill_manage`` from 0.22, in which one call can edit several skills."""
-    entries = [entry if isinstance(entry, dict) else {} for entry in operations[:_MAX_OPERATIONS]]
+    entries = operations[:_MAX_OPERATIONS]
     # An invalid name or action becomes "", which keeps the two arrays aligned.
     skills = [_skill_name(entry.get("name") or default_name) for entry in entries]
     actions = [_label(entry.get("action")) or "" for entry in entries]

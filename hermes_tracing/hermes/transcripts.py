@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import dropwhile, islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from hermes_tracing.hermes.edited_files import describe_edit
 from hermes_tracing.hermes.tool_results import describe_call, describe_result, parse_arguments, unwrap_call
-from hermes_tracing.model.names import TOOL_NAME
+from hermes_tracing.model.names import ERROR_TYPE, TOOL_NAME
 from hermes_tracing.model.values import Attributes
 
 Message = dict[str, Any]
@@ -40,6 +42,7 @@ class Step(NamedTuple):
     """Equal in every copy of the message."""
     time: float | None
     tool: Attributes | None
+    arguments: object = None
 
 
 def text_of(message: Message) -> str:
@@ -125,21 +128,24 @@ def is_answer(message: Message) -> bool:
     return message.get("role") == "assistant" and not message.get("tool_calls") and not is_cut_off
 
 
-def steps_of(messages: Iterable[Message]) -> list[Step]:
+def steps_of(messages: Iterable[Message], home: Path) -> list[Step]:
     steps = []
-    unanswered: dict[str, Attributes] = {}
+    unanswered: dict[str, tuple[Attributes, object]] = {}
     for message in messages:
         role, time = message.get("role"), message.get("timestamp")
         time = time if isinstance(time, int | float) else None
         if role == "user" and not _is_summary(message):
             steps.append(Step(digest(text_of(message)), time, None))
-        elif role == "tool" and (call := unanswered.pop(str(message.get("tool_call_id")), None)):
-            call |= describe_result(call[TOOL_NAME], text_of(message))
+        elif role == "tool" and (asked := unanswered.pop(str(message.get("tool_call_id")), None)):
+            (call, arguments), result = asked, text_of(message)
+            call |= describe_result(call[TOOL_NAME], result)
+            call |= describe_edit(call[TOOL_NAME], arguments, result, ERROR_TYPE in call, home)
         elif role == "assistant":
             for call_id, tool, arguments in _calls(message):
-                call = unanswered[call_id] = describe_call(tool, call_id or None, arguments)
+                call = describe_call(tool, call_id or None, arguments)
+                unanswered[call_id] = call, arguments
                 # The key leaves out the arguments, because compression shortens them in its copy.
-                steps.append(Step(f"{tool} {call_id}", time, call))
+                steps.append(Step(f"{tool} {call_id}", time, call, arguments))
     return steps
 
 

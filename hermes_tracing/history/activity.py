@@ -1,8 +1,9 @@
 """What an old session did itself: its prompts and tool calls, without those copied from its parent."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from hermes_tracing.hermes import transcripts
 from hermes_tracing.hermes.session_files import BadFileError, read_messages
@@ -12,11 +13,8 @@ from hermes_tracing.history.classifier import Records
 from hermes_tracing.history.home_history import History
 from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.model.names import SKILL_NAME
-from hermes_tracing.model.tool_uses import uses_in
-from hermes_tracing.store import session_rows, totals
-from hermes_tracing.store.database import transaction
+from hermes_tracing.store import session_rows
 from hermes_tracing.util import clock
-from hermes_tracing.util.progress import in_batches
 
 # Without a limit, a long chain of sessions that have no messages would take quadratic time.
 _GENERATIONS_SEARCHED = 8
@@ -69,24 +67,10 @@ def copied_from(history: History, session_id: str) -> Records | None:
     return None
 
 
-def read_tool_uses(history: History, session_ids: Sequence[str]) -> None:
-    """Count these sessions' untraced tool calls. It reads whole transcripts, so it is done on demand."""
-    store = history.store
-    for batch in in_batches(session_ids, "Reading tool calls", history.progress):
-        steps = {each: [step.tool for step in own_steps(history, each) if step.tool] for each in batch}
-        with transaction(store):
-            for session_id, calls in steps.items():
-                # Another command may have counted them meanwhile.
-                if session_rows.write(store, session_id, {"tools_unread": False}, only_if="tools_unread"):
-                    totals.add_untraced_tools(
-                        store, session_id, (use for call in calls for use in uses_in(call))
-                    )
-
-
 def _recorded_steps(records: Records, database: StateDb) -> list[Step]:
     """From state.db and the files together, because compression shortens one or the other, by release."""
     messages = database.messages(records.session_id) if records.row else []
-    steps = transcripts.steps_of(messages)
+    steps = transcripts.steps_of(messages, database.home)
     if any(message["compacted"] for message in messages):
         # Compaction in place writes the messages that it keeps a second time.
         firsts: Mapping[tuple[object, ...], Step] = {_identity(step): step for step in reversed(steps)}
@@ -95,14 +79,14 @@ def _recorded_steps(records: Records, database: StateDb) -> list[Step]:
         with suppress(BadFileError):
             seen = Counter(_identity(step) for step in steps)
             is_only_record = not steps
-            for step in _steps_in_file(records, file.path):
+            for step in _steps_in_file(records, file.path, database.home):
                 seen[_identity(step)] -= 1
                 if is_only_record or (step.tool and seen[_identity(step)] < 0):
                     steps.append(step)
     return steps
 
 
-def _steps_in_file(records: Records, path: str) -> list[Step]:
+def _steps_in_file(records: Records, path: str, home: Path) -> list[Step]:
     messages = read_messages(path)
     if records.is_last_turn_only or records.overwritten_by:
         prompts = transcripts.prompt_positions(messages)
@@ -111,7 +95,7 @@ def _steps_in_file(records: Records, path: str) -> list[Step]:
             messages = messages[review if review is not None else max(prompts, default=len(messages)) :]
         else:
             messages = messages[:review]
-    return transcripts.steps_of(messages)
+    return transcripts.steps_of(messages, home)
 
 
 def _identity(step: Step) -> tuple[object, ...]:

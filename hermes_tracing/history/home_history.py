@@ -1,11 +1,13 @@
 """Open a home with its store up to date: journals collected, and Hermes's records classified."""
 
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
+from hermes_tracing.hermes.config import read_home_config
+from hermes_tracing.hermes.jobs import Job, read_jobs
 from hermes_tracing.hermes.session_files import OldFile
 from hermes_tracing.hermes.state_db import StateDb, StateDbError
 from hermes_tracing.history.classifier import Classifier
@@ -14,6 +16,7 @@ from hermes_tracing.history.judging import judge_queued
 from hermes_tracing.history.placing import place_queued
 from hermes_tracing.history.scan import Scan
 from hermes_tracing.recording.collect import collect_for_command
+from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import (
     Store,
     StoreError,
@@ -25,7 +28,7 @@ from hermes_tracing.store.database import (
 from hermes_tracing.store.folding import fold_if_due
 from hermes_tracing.util.files import require_own
 from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.progress import Progress, silently
+from hermes_tracing.util.progress import Progress, in_batches, silently
 
 
 class History:
@@ -48,6 +51,7 @@ class History:
         self.progress = progress
         self.files = FileIndex(store, home, external)
         self.classifier = Classifier(store, database, self.files)
+        self.person_names: dict[str, str | None] = {}
         self.notes: list[str] = []
         """Why the answers may be incomplete."""
         self.incomplete: str | None = None
@@ -57,11 +61,27 @@ class History:
     def spans(self) -> Store:
         return self._connections.enter_context(read_store(self.folder))
 
+    @cached_property
+    def settings(self) -> Settings:
+        return read_home_config(self.home).settings
+
+    @cached_property
+    def jobs(self) -> dict[str, Job]:
+        return read_jobs(self.home)
+
+    def titles(self, session_ids: Sequence[str]) -> dict[str, str]:
+        """Titles are content, so they are read from Hermes each time and never stored."""
+        titles: dict[str, str] = {}
+        with suppress(StateDbError):
+            for batch in in_batches(session_ids, "Reading titles", silently):
+                titles |= self.database.titles(batch)
+        return titles
+
     def update(self, *, thorough: bool = False) -> None:
         scan = Scan(self.home, self.store, self.database, self.files, self.progress)
         scan.run(thorough=thorough)
         self.notes += scan.notes
-        judge_queued(self.store, self.classifier, self.progress)
+        judge_queued(self.store, self.classifier, self.database, self.progress)
         place_queued(self.store, self.progress)
 
 

@@ -3,15 +3,16 @@
 import json
 
 from hermes_tracing.hermes.session_files import Ending, local_time
+from hermes_tracing.hermes.state_db import StateDb
 from hermes_tracing.history.classifier import Classifier, Records
-from hermes_tracing.history.spend import untraced_spend
+from hermes_tracing.history.spend import untraced_tasks, untraced_turns
 from hermes_tracing.model.lineage import EVIDENCE, Provenance
-from hermes_tracing.model.spend import Spend, add_up
+from hermes_tracing.model.spend import TURN, Spend, add_up
 from hermes_tracing.model.values import clean_text
 from hermes_tracing.store import session_rows, totals
 from hermes_tracing.store.database import Store, transaction
-from hermes_tracing.store.schema import CountedBy
 from hermes_tracing.store.session_rows import Queue
+from hermes_tracing.store.totals import Charge
 from hermes_tracing.util import clock
 from hermes_tracing.util.progress import Progress, in_batches
 
@@ -19,15 +20,15 @@ from hermes_tracing.util.progress import Progress, in_batches
 _ABANDONED_SECONDS = 3600
 
 
-def judge_queued(store: Store, classifier: Classifier, progress: Progress) -> None:
+def judge_queued(store: Store, classifier: Classifier, database: StateDb, progress: Progress) -> None:
     for batch in in_batches(session_rows.queued(store, Queue.TO_JUDGE), "Classifying sessions", progress):
         with transaction(store):
             for session_id in batch:
                 if session_rows.dequeue(store, Queue.TO_JUDGE, session_id):
-                    _judge(store, classifier, session_id)
+                    _judge(store, classifier, database, session_id)
 
 
-def _judge(store: Store, classifier: Classifier, session_id: str) -> None:
+def _judge(store: Store, classifier: Classifier, database: StateDb, session_id: str) -> None:
     known, records = session_rows.read(store, session_id), classifier.records_of(session_id)
     columns = _file_columns(records)
     if known and known["is_published"]:
@@ -61,7 +62,31 @@ def _judge(store: Store, classifier: Classifier, session_id: str) -> None:
         return
 
     has_traced_turns = bool(known and known["turns"]) or session_rows.is_running(store, session_id)
-    has_untraced_calls = _count_untraced(store, session_id, records, start_ns, has_traced_turns)
+    totals.forget_untraced(store, session_id)
+    traced, row = totals.traced_charges(store, session_id), records and records.row
+    untraced = untraced_turns(row, start_ns, traced, database, is_old=is_reconstructed) if row else []
+    has_untraced_calls = bool(untraced)
+    # If every turn was traced, so was every other call, though perhaps not under the same session as in
+    # Hermes.
+    if row and row.tasks and (untraced or not (known and has_traced_turns) or known["lacks_auxiliary_spans"]):
+        reviews = [
+            totals.traced_charges(store, each) for each in session_rows.traced_reviews(store, session_id)
+        ]
+        untraced += untraced_tasks(
+            row, start_ns, traced, add_up(c.spend for each in reviews for _, c in each)
+        )
+    if not (traced or has_untraced_calls):
+        # Nothing happened in a session that has only an empty row, or a traced turn without calls.
+        has_worked = not row or row.message_count > 1 or bool(records and records.files)
+        nothing = Spend(unrecorded_sessions=int(has_worked and not has_traced_turns))
+        untraced.append(Charge(start_ns, records.model if records else None, TURN, nothing))
+    for charge in untraced:
+        totals.add_untraced_charge(store, session_id, charge)
+
+    times = [start_ns, known and known["last_turn_ns"], *(charge.time_ns for _, charge in traced)]
+    if records and (has_untraced_calls or not has_traced_turns):
+        times += _recorded_times(records, database)
+    columns["active_ns"] = max(filter(None, times), default=None)
     columns["tools_unread"] = bool(records) and (
         is_reconstructed or has_untraced_calls or not has_traced_turns
     )
@@ -77,6 +102,7 @@ def _file_columns(records: Records | None) -> dict[str, object]:
         "file": file and file.encoded_name,
         "file_session_id": file and file.held_id,
         "has_row": bool(records and records.row),
+        "recorded_person": records and records.row and records.row.user_id,
         "recorded_model": records and records.model,
         # A review follows only a finished turn.
         "is_finished": bool(
@@ -86,19 +112,9 @@ def _file_columns(records: Records | None) -> dict[str, object]:
     }
 
 
-def _count_untraced(
-    store: Store, session_id: str, records: Records | None, start_ns: int | None, has_traced_turns: bool
-) -> bool:
-    """Hermes keeps one total for a session, so the calls that we did not see are dated at its start."""
-    totals.forget_untraced(store, session_id)
-    traced, row = totals.traced_spend(store, session_id), records and records.row
-    # If none is marked as counted by Hermes too, we may just have been unable to see its estimates.
-    spend = untraced_spend(row, traced.get(CountedBy.BOTH) or add_up(traced.values())) if row else None
-    if spend and row:
-        totals.add_untraced_spend(store, session_id, start_ns, row.model, spend)
-    elif not traced:
-        # Nothing happened in a session that has only an empty row, or a traced turn without calls.
-        has_worked = not row or row.message_count > 1 or bool(records and records.files)
-        nothing = Spend(unrecorded_sessions=int(has_worked and not has_traced_turns))
-        totals.add_untraced_spend(store, session_id, start_ns, records.model if records else None, nothing)
-    return bool(spend)
+def _recorded_times(records: Records, database: StateDb) -> list[int]:
+    """When the session last added a message."""
+    written = (local_time(file.last_updated) for file in records.files)
+    seconds = [time.timestamp() for time in written if time]
+    seconds.append((records.row and database.last_message_time(records.row)) or 0)
+    return [int(each * clock.SECOND) for each in seconds]

@@ -23,6 +23,7 @@ class _Inheritance(NamedTuple):
     trigger: str | None
     platform: str | None
     cron_job: str | None
+    person: str | None
 
 
 def place_queued(store: Store, progress: Progress) -> None:
@@ -63,6 +64,7 @@ def _place(store: Store, row: sqlite3.Row, parent: _Inheritance | None, is_in_cy
     columns = {} if row["is_published"] else _inherit(row, parent, is_in_cycle)
     root_id = columns.get("root_id") or row["root_id"]
     columns |= {"is_top": parent is None, "family_id": parent.family_id if parent else root_id}
+    columns["person"] = row["recorded_person"] or (parent and parent.person)
     if any(row[name] != value for name, value in columns.items()):
         session_rows.write(store, row["id"], columns)
         session_rows.enqueue_children(store, Queue.TO_PLACE, row["id"])

@@ -17,6 +17,8 @@ SEGMENT = "hermes.session.segment"
 PLATFORM = "hermes.platform"
 PROFILE = "hermes.profile"
 CRON_JOB = "hermes.cron.job_id"
+SCHEDULED_BY = "hermes.cron.scheduled_by"
+KANBAN_TASK = "hermes.kanban.task_id"
 REVIEW_KIND = "hermes.review.kind"
 
 # On any span that was rebuilt from Hermes's records rather than observed
@@ -29,6 +31,7 @@ PROVIDER = "gen_ai.provider.name"
 ERROR_TYPE = "error.type"
 TURN_CAUSE = "hermes.turn.cause"
 
+CALL_PURPOSE = "hermes.call.purpose"
 REQUEST_MODEL = "gen_ai.request.model"
 RESPONSE_MODEL = "gen_ai.response.model"
 FINISH_REASONS = "gen_ai.response.finish_reasons"

@@ -19,7 +19,7 @@ class Call(NamedTuple):
     depth: int
     start_ns: int | None
     duration_ns: int | None
-    """``None`` if it was read from a transcript."""
+    """``None`` if it was read from a transcript, or if its process died and so its end is unknown."""
     attributes: Attributes
 
     def to_json(self) -> Json:
@@ -67,7 +67,7 @@ def _traced(history: History, session: SessionView) -> list[Call]:
     stack = [(span, 0) for span in reversed(children[None])]
     while stack:
         span, depth = stack.pop()
-        duration = span.end_ns - span.start_ns
+        duration = None if span.error_type == names.PROCESS_ENDED else span.end_ns - span.start_ns
         calls.append(Call(span.operation, span.name, depth, span.start_ns, duration, span.attributes))
         stack += [(child, depth + 1) for child in reversed(children[span.span_id])]
     return calls

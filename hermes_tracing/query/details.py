@@ -1,11 +1,9 @@
 """All that is known of one session: who started it, what it started, and what it changed and cost."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from hermes_tracing.hermes.config import read_home_config
 from hermes_tracing.hermes.state_db import StateDbError
 from hermes_tracing.history.activity import copied_from
 from hermes_tracing.history.classifier import is_misnamed
@@ -13,11 +11,14 @@ from hermes_tracing.history.home_history import History
 from hermes_tracing.history.verdicts import BRANCH
 from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.query import families, sessions
-from hermes_tracing.query.forms import Json, Total
+from hermes_tracing.query.changes import ChangeCount, change_counts
+from hermes_tracing.query.failures import FailedTurn, failed_turns, jobs_own_error
+from hermes_tracing.query.forms import Json, Total, cost_source_note
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.query.tool_uses import Change, changes_in, tool_uses
-from hermes_tracing.query.usage import UNCOUNTED
+from hermes_tracing.query.tools import ToolTotal, tools_of
+from hermes_tracing.settings import Settings
 from hermes_tracing.store import session_rows
+from hermes_tracing.store.schema import Delivery
 
 
 class StarterKind(StrEnum):
@@ -47,51 +48,72 @@ class Details(NamedTuple):
     ancestors: list[SessionView]
     starter: Starter
     children: list[SessionView]
-    changes: list[Change]
-    tools: Counter[str]
+    scheduler: SessionView | None
+    """The session that created the cron job, if it is on record."""
+    changes: list[ChangeCount]
+    tools: list[ToolTotal]
+    failed_turns: list[FailedTurn]
     family: Total
     trace_url: str | None
     notes: list[str]
 
     def to_json(self) -> Json:
-        def relative(session: SessionView) -> Json:
-            return {"own_session_id": session.id, "session_type": session.type}
-
         return self.session.to_json() | {
-            "ancestors": list(map(relative, self.ancestors)),
+            "ancestors": [each.reference() for each in self.ancestors],
             "started_by": self.starter.to_json(),
-            "children": list(map(relative, self.children)),
+            "children": [each.reference() for each in self.children],
             "changes": [change.to_json() for change in self.changes],
-            "tools": dict(self.tools),
+            "tools": {each.tool: each.calls for each in self.tools},
+            "failed_tools": {each.tool: each.failures for each in self.tools if each.failures},
+            "failed_turns": [each.to_json() for each in self.failed_turns],
             "family_usage": self.family.to_json(),
             "trace_url": self.trace_url,
-            "notes": [*self.notes, UNCOUNTED],
+            "notes": self.notes,
         }
 
 
 def details(history: History, session: SessionView) -> Details:
-    ancestors = list(families.ancestors(history, session))
-    uses = tool_uses(history, [session])[session.id]
-    tools: Counter[str] = Counter()
-    for use in uses:
-        tools[use.tool] += use.calls
+    ancestors = list(sessions.ancestors(history, session))
+    family, scheduled_by = (
+        families.family_total(history, session.family_id),
+        [session, *ancestors][-1].scheduled_by,
+    )
+    notes = [*_notes(history, session), cost_source_note(family.spend)]
+    if error := jobs_own_error(history, session):
+        notes.insert(0, f"Hermes recorded this error for the run: {error}")
     return Details(
         session,
         ancestors,
         _starter(history, [session, *ancestors]),
         families.children(history, session),
-        changes_in(uses),
-        tools,
-        families.family_total(history, session.family_id),
-        read_home_config(history.home).settings.trace_url(session.trace_id) if session.trace_id else None,
-        list(_notes(history, session)),
+        sessions.session(history, scheduled_by) if scheduled_by else None,
+        change_counts(history, [session])[session.id],
+        tools_of(history, session),
+        failed_turns(history, session),
+        family,
+        trace_url(history, session),
+        list(filter(None, notes)),
     )
+
+
+def trace_url(history: History, session: SessionView) -> str | None:
+    """``None`` unless there is a sign of a back end in which the link could open."""
+    settings = history.settings
+    # Spans are sent in order, so if any was ever sent, the oldest was.
+    oldest = history.spans.execute("SELECT delivery FROM spans ORDER BY seq LIMIT 1").fetchall()
+    has_back_end = (
+        settings.endpoint or settings.jaeger_url != Settings.jaeger_url or oldest == [(Delivery.SENT,)]
+    )
+    return settings.trace_url(session.trace_id) if session.trace_id and has_back_end else None
 
 
 def _starter(history: History, chain: Sequence[SessionView]) -> Starter:
     top = chain[-1]
-    if top.cron_job:
-        return Starter(StarterKind.CRON_JOB, top.platform, {"cron_job_id": top.cron_job})
+    if top.job:
+        job = {"cron_job_id": top.job.id, "job_name": top.job.name, "scheduled_by": top.scheduled_by}
+        return Starter(
+            StarterKind.CRON_JOB, top.platform, {key: value for key, value in job.items() if value}
+        )
     if top.lineage.trigger in (StarterKind.CURATOR, StarterKind.KANBAN, StarterKind.BATCH):
         return Starter(StarterKind(top.lineage.trigger), top.platform, {})
     # A gateway may record the person only on a later session of the conversation.
@@ -101,6 +123,9 @@ def _starter(history: History, chain: Sequence[SessionView]) -> Starter:
         except StateDbError:
             break
         if "user_id" in facts or "chat_id" in facts:
+            # Hermes records whoever spoke first in a chat, and we know who began the turn.
+            if (person := chain[0].person) and (person.name or person.id != facts.get("user_id")):
+                facts |= {"user_id": person.id, "user_name": person.name or person.id}
             return Starter(
                 StarterKind.PERSON if "user_id" in facts else StarterKind.CHAT, top.platform, facts
             )

@@ -1,23 +1,24 @@
 """Families: a root session with everything that it started, directly or not."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hermes_tracing.history.home_history import History
 from hermes_tracing.model.spend import Spend
 from hermes_tracing.query import sessions
 from hermes_tracing.query.calls import Call, calls_of
+from hermes_tracing.query.changes import ChangeCount, change_counts
+from hermes_tracing.query.charges import SUMS, charges
+from hermes_tracing.query.filters import IS_RUNNING
 from hermes_tracing.query.forms import Json, Total
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.query.tool_uses import Change, changes_in, tool_uses
-from hermes_tracing.store import totals
 
 
 class Member(NamedTuple):
     session: SessionView
     depth: int
-    changes: list[Change]
+    changes: list[ChangeCount]
     calls: list[Call] | None
     """``None`` unless they were asked for."""
 
@@ -30,28 +31,51 @@ class Member(NamedTuple):
 def members(history: History, family_id: str, *, with_calls: bool = False) -> list[Member]:
     """Depth first. If the root is no longer on record, each of its children has depth 0."""
     family = list(sessions.select(history, "family_id = :id", {"id": family_id}))
-    uses = tool_uses(history, family)
+    changes = change_counts(history, family)
+    return [
+        Member(session, depth, changes[session.id], calls_of(history, session) if with_calls else None)
+        for session, depth in _depth_first(family)
+    ]
+
+
+def latest_families(histories: Sequence[History], limit: int) -> list[tuple[History, str]]:
+    """The families in which a session started most recently, each with its home. The newest comes last."""
+    found = []
+    query = """SELECT family_id, start_ns FROM sessions WHERE +family_id IS NOT NULL
+               ORDER BY start_ns DESC, id DESC"""
+    for history in histories:
+        latest: dict[str, int] = {}
+        for family_id, start_ns in history.store.execute(query):
+            latest.setdefault(family_id, start_ns or 0)
+            if len(latest) == limit:
+                break
+        found += [(start_ns, history, family_id) for family_id, start_ns in reversed(latest.items())]
+    return [
+        (history, family_id) for _, history, family_id in sorted(found, key=lambda each: each[0])[-limit:]
+    ]
+
+
+def running_families(histories: Sequence[History]) -> Iterator[list[Member]]:
+    """The running sessions, with the sessions above them."""
+    for history in histories:
+        by_family: dict[str, dict[str, SessionView]] = defaultdict(dict)
+        for session in list(sessions.select(history, IS_RUNNING, {})):
+            by_family[session.family_id] |= {
+                each.id: each for each in (session, *sessions.ancestors(history, session))
+            }
+        for family in by_family.values():
+            yield [Member(session, depth, [], None) for session, depth in _depth_first(family.values())]
+
+
+def _depth_first(family: Iterable[SessionView]) -> Iterator[tuple[SessionView, int]]:
     children = defaultdict(list)
-    for session in family:
+    for session in sorted(family, key=lambda each: (each.start_ns or 0, each.id)):
         children[None if session.is_top else session.lineage.parent_id].append(session)
-    found, stack = [], [(top, 0) for top in reversed(children[None])]
+    stack = [(top, 0) for top in reversed(children[None])]
     while stack:
         session, depth = stack.pop()
-        calls = calls_of(history, session) if with_calls else None
-        found.append(Member(session, depth, changes_in(uses[session.id]), calls))
+        yield session, depth
         stack += [(child, depth + 1) for child in reversed(children[session.id])]
-    return found
-
-
-def latest_families(history: History, limit: int) -> list[str]:
-    """The ids of the families in which a session started most recently. The newest comes last."""
-    found: dict[str, None] = {}
-    query = "SELECT family_id FROM sessions WHERE +family_id IS NOT NULL ORDER BY start_ns DESC, id DESC"
-    for (family_id,) in history.store.execute(query):
-        found[family_id] = None
-        if len(found) == limit:
-            break
-    return list(reversed(found))
 
 
 def count_families(history: History) -> int:
@@ -59,16 +83,11 @@ def count_families(history: History) -> int:
 
 
 def family_total(history: History, family_id: str) -> Total:
-    query = f"""SELECT count(DISTINCT id), {totals.SUMS} FROM sessions JOIN usage ON session_id = id
+    query = f"""SELECT count(DISTINCT id), {SUMS} FROM sessions CROSS JOIN {charges(history)}
+                ON session_id = id
                 WHERE family_id = ?"""
     count, *sums = history.store.execute(query, (family_id,)).fetchone()
     return Total(Spend(*sums) if count else Spend(), count)
-
-
-def ancestors(history: History, session: SessionView) -> Iterator[SessionView]:
-    """Nearest first."""
-    while not session.is_top and (parent := sessions.session(history, session.lineage.parent_id or "")):
-        yield (session := parent)
 
 
 def children(history: History, session: SessionView) -> list[SessionView]:

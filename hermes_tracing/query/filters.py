@@ -1,12 +1,13 @@
-"""The filters that ``list`` and ``usage`` share, as SQL conditions on the table ``sessions``."""
+"""The filters that the questions share, as SQL conditions on the table ``sessions``."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from hermes_tracing.history.activity import read_tool_uses
 from hermes_tracing.history.home_history import History
+from hermes_tracing.history.tool_reading import read_tool_calls
 from hermes_tracing.model import names
 from hermes_tracing.model.values import clean_text
+from hermes_tracing.query.names import job_ids, person_ids
 from hermes_tracing.store import session_rows
 from hermes_tracing.util import clock
 
@@ -37,36 +38,73 @@ class Filters:
     until_ns: int | None = None
     tool: str | None = None
     skill: str | None = None
+    jobs: Sequence[str] = ()
+    people: Sequence[str] = ()
+    search: str | None = None
+    active_since_ns: int | None = None
 
 
 def session_condition(history: History, filters: Filters) -> tuple[str, Parameters]:
     """Every filter except the period, which means something different to each question."""
     conditions = ["TRUE"]
-    parameters: Parameters = {"now": clock.now_ns(), "tool": filters.tool, "skill": filters.skill}
-    choices = (("type", filters.types), ("platform", filters.platforms), (STATUS, filters.statuses))
-    for number, (column, values) in enumerate(choices):
-        if values:
-            named = {f"choice_{number}_{index}": value for index, value in enumerate(values)}
-            conditions.append(f"{column} IN ({', '.join(':' + name for name in named)})")
-            parameters |= named
-    if filters.tool is not None:
-        conditions.append("sessions.id IN (SELECT session_id FROM tool_uses WHERE tool = :tool)")
-    if filters.skill is not None:
-        conditions.append(
-            "sessions.id IN (SELECT session_id FROM tool_uses WHERE skill = :skill AND changes)"
-        )
-    if filters.tool is not None or filters.skill is not None:
-        read_tool_uses(history, session_rows.with_unread_tools(history.store))
-    cleaned = {
-        name: clean_text(value) if isinstance(value, str) else value for name, value in parameters.items()
+    parameters: Parameters = {"now": clock.now_ns()}
+    choices = {
+        "type": filters.types,
+        "platform": filters.platforms,
+        STATUS: filters.statuses,
+        "cron_job": job_ids(history, filters.jobs) if filters.jobs else (),
     }
-    return " AND ".join(conditions), cleaned
+    conditions += [one_of(column, values, parameters) for column, values in choices.items() if values]
+    if set(filters.statuses) == {"running"}:
+        conditions.append(IS_RUNNING)  # which finds them without working out every session's status
+    if filters.people:
+        people = person_ids(history, filters.people)
+        senders = one_of("usage.person", people, parameters)
+        began_a_turn = f"SELECT 1 FROM usage WHERE usage.session_id = id AND {senders}"
+        conditions.append(f"({one_of('sessions.person', people, parameters)} OR EXISTS ({began_a_turn}))")
+    for table, column, value in (("tool_uses", "tool", filters.tool), ("edits", "skill", filters.skill)):
+        if value is not None:
+            read_tool_calls(history, session_rows.with_unread_tools(history.store))
+            conditions.append(
+                f"id IN (SELECT session_id FROM {table} WHERE {one_of(column, [value], parameters)})"
+            )
+    if filters.active_since_ns is not None:
+        active = f"SELECT id FROM sessions WHERE active_ns >= {_clamped(filters.active_since_ns)}"
+        conditions.append(f"id IN ({active} UNION SELECT session_id FROM open_spans)")
+    if filters.search is not None:
+        conditions.append(f"id IN {_as_table(history, history.database.search(clean_text(filters.search)))}")
+    return " AND ".join(conditions), parameters
+
+
+def one_of(expression: str, values: Collection[str], parameters: Parameters) -> str:
+    """Adds the values to ``parameters``."""
+    named = {f"value_{len(parameters) + index}": clean_text(value) for index, value in enumerate(values)}
+    parameters |= named
+    return f"{expression} IN ({', '.join(':' + name for name in named)})"
+
+
+def read_tools_for(history: History, filters: Filters) -> None:
+    """Read the transcripts of the untraced sessions that may have called a tool in the period."""
+    since = None if filters.since_ns is None else _clamped(filters.since_ns)
+    read_tool_calls(history, session_rows.with_unread_tools(history.store, since))
+
+
+def _as_table(history: History, session_ids: Collection[str]) -> str:
+    """For more ids than a query can have parameters."""
+    name = f"ids_{abs(hash(frozenset(session_ids)))}"
+    history.store.execute(f"CREATE TEMP TABLE IF NOT EXISTS {name} (id TEXT PRIMARY KEY)")
+    history.store.executemany(f"INSERT OR IGNORE INTO {name} VALUES (?)", ((each,) for each in session_ids))
+    return name
+
+
+def _clamped(time_ns: int) -> int:
+    return min(max(time_ns, 0), _INT64)
 
 
 def period_condition(column: str, filters: Filters, unit: int = 1) -> str:
     """``column`` is a time in units of that many nanoseconds. An unknown time is in no period."""
     if filters.since_ns is None and filters.until_ns is None:
         return "TRUE"
-    since = min(max(filters.since_ns or 0, 0), _INT64)
-    until = _INT64 if filters.until_ns is None else min(max(filters.until_ns, 0), _INT64)
+    since = _clamped(filters.since_ns or 0)
+    until = _INT64 if filters.until_ns is None else _clamped(filters.until_ns)
     return f"{column} >= {since // unit} AND {column} < {until // unit}"

@@ -1,14 +1,46 @@
-"""The JSON forms of times and spend, which every answer shares."""
+"""The JSON forms of times, names and spend, which every answer shares."""
 
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from hermes_tracing.model.spend import Spend
 from hermes_tracing.util import clock
+from hermes_tracing.util.text import counted
 
 Json = dict[str, Any]
 
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
+
+
+class Named(NamedTuple):
+    """A person or a cron job."""
+
+    id: str
+    name: str | None
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.id})" if self.name and self.name != self.id else self.id
+
+
+def named_json(key: str, named: Named | None) -> Json:
+    return {key: named and named.id, f"{key}_name": named and named.name}
+
+
+def cost_sources(spend: Spend) -> list[str]:
+    counts = {"prices": spend.own_price_calls, "hermes": spend.priced_calls - spend.own_price_calls}
+    return [source for source, calls in counts.items() if calls]
+
+
+def cost_source_note(spend: Spend) -> str | None:
+    match cost_sources(spend):
+        case ["hermes"]:
+            return "Cost is Hermes's estimate."
+        case ["prices"]:
+            return "Cost is from tracing.prices."
+        case [_, _]:
+            calls = counted(spend.own_price_calls, "call")
+            return f"Cost is from tracing.prices for {calls}, and Hermes's estimate for the rest."
+    return None
 
 
 class Total(NamedTuple):
@@ -23,6 +55,10 @@ class Total(NamedTuple):
             **{name: getattr(spend, name) if has_tokens else None for name in _TOKENS},
             "cost_usd": round(spend.cost_usd, 8) if spend.has_cost else None,
             "unpriced_calls": spend.unpriced_calls,
+            "unmetered_calls": spend.unmetered_calls,
+            "included_calls": spend.included_calls,
+            "cost_sources": cost_sources(spend),
+            "cache_hit_rate": spend.cache_hit_rate and round(spend.cache_hit_rate, 4),
             "sessions": self.sessions,
             "unrecorded_sessions": spend.unrecorded_sessions,
         }

@@ -14,7 +14,11 @@ _STARTS_WITH = "id BETWEEN :{0} AND :{0} || char(0x10FFFF)"
 
 
 class NotFoundError(Exception):
-    """The message says what was found instead, if anything."""
+    """The message says what was found instead."""
+
+
+class NoSuchSessionError(Exception):
+    """This home has nothing by that name, so another may."""
 
 
 def by_name(history: History, given: str) -> SessionView:
@@ -40,7 +44,9 @@ def by_name(history: History, given: str) -> SessionView:
     _require_usable(history, f"session_{prefix}.json")
     if orphans := list(sessions.select(history, "family_id = :whole AND is_top", parameters)):
         raise NotFoundError(f"{given} is no longer on record, but it started these: {_ids(orphans)}")
-    raise NotFoundError(f"there is no such file, and no session in {history.home} begins with {given!r}.")
+    raise NoSuchSessionError(
+        f"there is no such file, and no session in {history.home} begins with {given!r}."
+    )
 
 
 def by_file(history: History, file: OldFile) -> SessionView:

@@ -1,25 +1,27 @@
 """Sessions: one by its id, or a filtered list."""
 
+import heapq
 import os
 import sqlite3
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
 
+from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.history.home_history import History
 from hermes_tracing.model.lineage import Lineage
-from hermes_tracing.model.spend import Spend, add_up
+from hermes_tracing.model.spend import TURN, Spend, add_up
+from hermes_tracing.query import names
+from hermes_tracing.query.charges import SUMS, charges
 from hermes_tracing.query.filters import STATUS, Filters, Parameters, period_condition, session_condition
-from hermes_tracing.query.forms import Json, Total, iso_time
-from hermes_tracing.store import session_rows, totals
+from hermes_tracing.query.forms import Json, Named, Total, iso_time, named_json
+from hermes_tracing.query.running import Activity, activity_of
+from hermes_tracing.store import session_rows
 from hermes_tracing.store.schema import CountedBy
 from hermes_tracing.util import clock
+from hermes_tracing.util.progress import BATCH
 
 RUNNING = "running"
-
-_SPEND_BY_MODEL = f"""
-    SELECT model, max(counted_by != {CountedBy.HERMES}), {totals.SUMS}
-    FROM usage WHERE session_id = ? GROUP BY model
-"""
 
 
 class SessionView(NamedTuple):
@@ -34,11 +36,19 @@ class SessionView(NamedTuple):
     trace_id: str | None
     span_id: str | None
     platform: str | None
-    cron_job: str | None
+    profile: str
+    title: str | None
+    job: Named | None
+    scheduled_by: str | None
+    kanban_task: str | None
+    person: Named | None
+    active_ns: int | None
     review_kind: str | None
     model: str | None
     status: str
     error_type: str | None
+    failed_turns: int
+    activity: Activity | None
     file: str | None
     file_session_id: str | None
     has_row: bool
@@ -49,6 +59,9 @@ class SessionView(NamedTuple):
     @property
     def type(self) -> str:
         return self.lineage.type_name
+
+    def reference(self) -> Json:
+        return {"own_session_id": self.id, "session_type": self.type}
 
     def to_json(self) -> Json:
         lineage = self.lineage
@@ -68,11 +81,19 @@ class SessionView(NamedTuple):
             "trigger": lineage.trigger,
             "review_kind": self.review_kind,
             "platform": self.platform,
-            "cron_job_id": self.cron_job,
+            "cron_job_id": self.job and self.job.id,
+            "job_name": self.job and self.job.name,
+            "scheduled_by": self.scheduled_by,
+            "kanban_task_id": self.kanban_task,
+            **named_json("person", self.person),
+            "profile": self.profile,
+            "title": self.title,
             "model": self.model,
             "started_at": iso_time(self.start_ns),
+            "last_active_at": iso_time(self.active_ns),
             "status": self.status,
             "error_type": self.error_type,
+            "running": self.activity and self.activity.to_json(),
             "usage": Total(self.spend, 1).to_json(),
         }
 
@@ -81,11 +102,25 @@ def session(history: History, session_id: str) -> SessionView | None:
     return next(select(history, "id = :id", {"id": session_id}), None)
 
 
-def list_sessions(history: History, filters: Filters, limit: int | None = None) -> Iterator[SessionView]:
+def list_sessions(
+    histories: Sequence[History], filters: Filters, limit: int | None = None
+) -> Iterator[SessionView]:
     """Newest first, read as they are asked for. The period applies to a session's start."""
-    condition, parameters = session_condition(history, filters)
-    condition += f" AND {period_condition('start_ns', filters)}"
-    return select(history, condition, parameters, f"start_ns DESC, id DESC LIMIT {limit or -1}")
+
+    def of_one_home(history: History) -> Iterator[SessionView]:
+        condition, parameters = session_condition(history, filters)
+        condition += f" AND {period_condition('start_ns', filters)}"
+        return select(history, condition, parameters, f"start_ns DESC, id DESC LIMIT {limit or -1}")
+
+    return islice(
+        heapq.merge(*map(of_one_home, histories), key=lambda each: each.start_ns or 0, reverse=True), limit
+    )
+
+
+def ancestors(history: History, child: SessionView) -> Iterator[SessionView]:
+    """Nearest first."""
+    while not child.is_top and (parent := session(history, child.lineage.parent_id or "")):
+        yield (child := parent)
 
 
 def has_sessions(history: History) -> bool:
@@ -99,35 +134,49 @@ def select(
     # A running Hermes may have added a session since the families were linked. The next command shows it.
     query = f"""SELECT *, {STATUS} AS status FROM sessions
                 WHERE +family_id IS NOT NULL AND {condition} ORDER BY {order}"""
-    for row in session_rows.rows(history.store, query, parameters | {"now": clock.now_ns()}):
-        yield _view(history, row)
+    spend = f"""SELECT model, sum(calls * (counted_by != {CountedBy.HERMES} AND purpose = '{TURN}')),
+                       max(CASE WHEN counted_by != {CountedBy.HERMES} THEN nullif(person, '') END), {SUMS}
+                FROM {charges(history)} WHERE session_id = ? GROUP BY model"""
+    cursor = session_rows.rows(history.store, query, parameters | {"now": clock.now_ns()})
+    while rows := cursor.fetchmany(BATCH):
+        titles = history.titles([row["id"] for row in rows if row["has_row"]])
+        for row in rows:
+            yield _view(
+                history, row, titles.get(row["id"]), history.store.execute(spend, (row["id"],)).fetchall()
+            )
 
 
-def _view(history: History, row: sqlite3.Row) -> SessionView:
-    by_model = [
-        (model, is_traced, Spend(*sums))
-        for model, is_traced, *sums in history.store.execute(_SPEND_BY_MODEL, (row["id"],))
-    ]
-    traced = {model: spend.calls for model, is_traced, spend in by_model if is_traced}
+def _view(history: History, row: sqlite3.Row, title: str | None, by_model: list[Any]) -> SessionView:
+    most_called = max((each for each in by_model if each[1]), key=lambda each: each[1], default=None)
+    # In a shared chat, a subagent or a review works for whoever began the turn that started it.
+    sender = next((each[2] for each in by_model if each[2]), None)
     is_running = row["status"] == RUNNING
     return SessionView(
-        row["id"],
-        session_rows.lineage_in(row),
-        row["family_id"],
-        bool(row["is_top"]),
-        row["start_ns"],
-        row["trace_id"],
-        row["span_id"],
-        row["platform"],
-        row["cron_job"],
-        row["review_kind"],
-        (max(traced, key=traced.__getitem__) or None) if traced else row["recorded_model"],
-        row["status"],
-        None if is_running else row["last_turn_error"],
-        row["file"] and history.files.path(os.fsdecode(row["file"])),
-        row["file_session_id"],
-        bool(row["has_row"]),
-        is_running or bool(row["turns"]),
-        bool(row["tools_unread"]),
-        add_up(spend for _, _, spend in by_model),
+        id=row["id"],
+        lineage=session_rows.lineage_in(row),
+        family_id=row["family_id"],
+        is_top=bool(row["is_top"]),
+        start_ns=row["start_ns"],
+        trace_id=row["trace_id"],
+        span_id=row["span_id"],
+        platform=row["platform"],
+        profile=profile_name(history.home),
+        title=title,
+        job=names.job(history, row["cron_job"]),
+        scheduled_by=row["scheduled_by"],
+        kanban_task=row["kanban_task"],
+        person=names.person(history, row["recorded_person"] or sender or row["person"]),
+        active_ns=row["active_ns"],
+        review_kind=row["review_kind"],
+        model=(most_called[0] or None) if most_called else row["recorded_model"],
+        status=row["status"],
+        error_type=None if is_running else row["last_turn_error"],
+        failed_turns=row["failed_turns"],
+        activity=activity_of(history.store, row["id"]) if is_running else None,
+        file=row["file"] and history.files.path(os.fsdecode(row["file"])),
+        file_session_id=row["file_session_id"],
+        has_row=bool(row["has_row"]),
+        has_traced_turns=is_running or bool(row["turns"]),
+        tools_unread=bool(row["tools_unread"]),
+        spend=add_up(Spend(*each[3:]) for each in by_model),
     )

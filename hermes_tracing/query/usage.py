@@ -1,73 +1,193 @@
 """Spend, added up by group."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.history.home_history import History
-from hermes_tracing.model.spend import Spend, add_up
-from hermes_tracing.query.filters import Filters, period_condition, session_condition
-from hermes_tracing.query.forms import Json, Total
-from hermes_tracing.store import totals
+from hermes_tracing.model.spend import REVIEW, TURN, Spend, add_up
+from hermes_tracing.query import names
+from hermes_tracing.query.charges import SUMS, charges
+from hermes_tracing.query.filters import Filters, one_of, period_condition, session_condition
+from hermes_tracing.query.forms import Json, Total, cost_source_note, local_time
+from hermes_tracing.store.schema import CountedBy
+from hermes_tracing.store.totals import UNKNOWN_MINUTE
 from hermes_tracing.util import clock
 from hermes_tracing.util.text import counted
 
-UNCOUNTED = "Titles and summaries are not counted. Cost is Hermes's own estimate."
-
-# A session is in one group of the first kind, but its calls may be in several of the second.
-_BY_SESSION = {"type": "type", "origin": "origin", "trigger": "trigger", "family": "root_id"}
-_BY_CALL = {
+# Hermes counts untraced reviews under the session that they reviewed.
+_TYPE = f"CASE purpose WHEN '{REVIEW}' THEN 'review_agent' ELSE {{}} END"
+_PERSON = "coalesce(nullif(charge.person, ''), sessions.person)"
+_KEYS = {
+    "type": _TYPE.format("type"),
+    "origin": _TYPE.format("origin"),
+    "trigger": "trigger",
     "model": "nullif(model, '')",
-    "day": f"date(nullif(minute, {totals.UNKNOWN_MINUTE}) * 60, 'unixepoch', 'localtime')",
+    "day": f"date(nullif(minute, {UNKNOWN_MINUTE}) * 60, 'unixepoch', 'localtime')",
+    "family": "root_id",
+    "job": "cron_job",
+    "person": _PERSON,
+    "platform": "platform",
+    "profile": ":profile",
+    "purpose": "purpose",
 }
-_NAMED_SUMS = ", ".join(f"sum({name}) AS {name}" for name in Spend._fields)
+_NAMED = {"job": "job_name", "person": "person_name", "family": "title"}
+
+
+class Group(NamedTuple):
+    key: str | None
+    name: str | None
+    """The job's or person's name, or the family's title."""
+    total: Total
+    share: float | None
+    """Of the whole cost, or of the input tokens if nothing has a cost."""
+    previous: Total | None
+    """The same group in the period before, if a comparison was asked for."""
 
 
 class Usage(NamedTuple):
     by: str
-    groups: dict[str | None, Total]
+    groups: list[Group]
     """By day in order of time, and otherwise the most expensive first."""
     total: Total
-
-    @property
-    def notes(self) -> Iterator[str]:
-        spend = self.total.spend
-        if spend.unrecorded_sessions:
-            sessions = counted(spend.unrecorded_sessions, "session")
-            yield f"Spend was not recorded for {sessions}: Hermes keeps none for reviews or outside state.db."
-        if spend.unpriced_calls:
-            yield f"Hermes knew no price for {counted(spend.unpriced_calls, 'call')}."
-        yield UNCOUNTED
+    previous: Total | None
+    notes: list[str]
 
     def to_json(self) -> Json:
-        return {
-            "by": self.by,
-            "groups": [{self.by: name, **total.to_json()} for name, total in self.groups.items()],
-            "total": self.total.to_json(),
-            "notes": list(self.notes),
-        }
+        def entry(group: Group) -> Json:
+            name = {_NAMED[self.by]: group.name} if self.by in _NAMED else {}
+            return {
+                self.by: group.key,
+                **name,
+                **_compared(group.total, group.previous),
+                "share": group.share,
+            }
+
+        total = _compared(self.total, self.previous)
+        return {"by": self.by, "groups": list(map(entry, self.groups)), "total": total, "notes": self.notes}
 
 
-def usage(history: History, filters: Filters, by: str) -> Usage:
-    """The period applies to the minute of each call."""
-    condition, parameters = session_condition(history, filters)
-    in_period = period_condition("minute", filters, clock.MINUTE)
-    rows = f"usage {'' if filters.since_ns is None else 'INDEXED BY usage_by_minute'} WHERE {in_period}"
-    part = _BY_CALL.get(by)
-    query = f"""
-        SELECT {_BY_SESSION.get(by, "part")}, count(*), {totals.SUMS}
-        FROM (
-            SELECT session_id, {part or "NULL"} AS part, {_NAMED_SUMS} FROM {rows}
-            GROUP BY session_id{", part" if part else ""}
-        ) CROSS JOIN sessions ON id = session_id
-        WHERE {condition} GROUP BY 1 ORDER BY 1
-    """
-    groups = [
-        (name, Total(Spend(*sums), count)) for name, count, *sums in history.store.execute(query, parameters)
-    ]
+def usage(histories: Sequence[History], filters: Filters, by: str, *, compare: bool = False) -> Usage:
+    """The period applies to the minute of each call. ``compare`` needs it to have a start."""
+    totals, whole = _totals(histories, filters, by)
+    earlier, whole_before = _totals(histories, period_before(filters), by) if compare else ({}, None)
+    nothing = Total(Spend(), 0)
+    keys = sorted(totals.keys() | earlier.keys(), key=lambda key: key or "")
     if by != "day":
-        groups.sort(key=lambda group: (-group[1].spend.cost_usd, -group[1].spend.input_tokens))
-    sessions = sum(total.sessions for _, total in groups)
-    if part:
-        query = f"SELECT count(*) FROM sessions WHERE id IN (SELECT session_id FROM {rows}) AND {condition}"
-        (sessions,) = history.store.execute(query, parameters).fetchone()
-    return Usage(by, dict(groups), Total(add_up(total.spend for _, total in groups), sessions))
+        keys.sort(key=lambda key: (-(spend := totals.get(key, nothing).spend).cost_usd, -spend.input_tokens))
+    labels = _names(histories, by, [key for key in keys if key])
+    groups = [
+        Group(
+            key,
+            labels.get(key or ""),
+            total,
+            _share(total.spend, whole.spend),
+            earlier.get(key, nothing) if compare else None,
+        )
+        for key in keys
+        if (total := totals.get(key, nothing))
+    ]
+    return Usage(by, groups, whole, whole_before, list(_notes(histories, filters, whole.spend)))
+
+
+def period_before(filters: Filters) -> Filters:
+    assert filters.since_ns is not None
+    length = (filters.until_ns or clock.now_ns()) - filters.since_ns
+    return replace(filters, since_ns=filters.since_ns - length, until_ns=filters.since_ns)
+
+
+def cost_change(now: Total, before: Total | None) -> float | None:
+    """As a share of the earlier cost. ``None`` if that was zero or either is unknown."""
+    is_comparable = before and before.spend.cost_usd and now.spend.has_cost
+    return now.spend.cost_usd / before.spend.cost_usd - 1 if before and is_comparable else None
+
+
+def _totals(histories: Sequence[History], filters: Filters, by: str) -> tuple[dict[str | None, Total], Total]:
+    parts: dict[str | None, list[Total]] = defaultdict(list)
+    sessions = 0
+    for history in histories:
+        source, parameters = _source(history, filters)
+        parameters["profile"] = profile_name(history.home)
+        query = f"SELECT {_KEYS[by]}, count(DISTINCT session_id), {SUMS} FROM {source} GROUP BY 1"
+        for key, count, *sums in history.store.execute(query, parameters):
+            parts[key].append(Total(Spend(*sums), count))
+        # A session's calls can be in several groups.
+        sessions += history.store.execute(
+            f"SELECT count(DISTINCT session_id) FROM {source}", parameters
+        ).fetchone()[0]
+    totals = {
+        key: Total(add_up(t.spend for t in each), sum(t.sessions for t in each))
+        for key, each in parts.items()
+    }
+    return totals, Total(add_up(total.spend for total in totals.values()), sessions)
+
+
+def _source(history: History, filters: Filters) -> tuple[str, dict[str, object]]:
+    """The charges that the filters keep, joined to their sessions."""
+    condition, parameters = session_condition(history, replace(filters, types=(), people=()))
+    conditions = [condition, period_condition("minute", filters, clock.MINUTE)]
+    if filters.types:
+        conditions.append(one_of(_KEYS["type"], filters.types, parameters))
+    if filters.people:
+        conditions.append(one_of(_PERSON, names.person_ids(history, filters.people), parameters))
+    rows = charges(history, None if filters.since_ns is None else "usage_by_minute")
+    return (
+        f"{rows} AS charge CROSS JOIN sessions ON id = session_id WHERE {' AND '.join(conditions)}",
+        parameters,
+    )
+
+
+def _names(histories: Sequence[History], by: str, keys: Sequence[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for history in histories if by in _NAMED else ():
+        if by == "family":
+            found |= history.titles(keys)
+        else:
+            named = ((names.job if by == "job" else names.person)(history, key) for key in keys)
+            found |= {each.id: each.name for each in named if each and each.name}
+    return found
+
+
+def _share(part: Spend, whole: Spend) -> float | None:
+    if whole.cost_usd:
+        return round(part.cost_usd / whole.cost_usd, 4) if part.has_cost else None
+    return (
+        round(part.input_tokens / whole.input_tokens, 4) if whole.input_tokens and part.has_tokens else None
+    )
+
+
+def _compared(total: Total, before: Total | None) -> Json:
+    return total.to_json() | (
+        {"previous": before.to_json(), "cost_change": cost_change(total, before)} if before else {}
+    )
+
+
+def _notes(histories: Sequence[History], filters: Filters, spend: Spend) -> Iterator[str]:
+    if spend.unrecorded_sessions:
+        sessions = counted(spend.unrecorded_sessions, "session")
+        yield f"Spend was not recorded for {sessions}, such as untraced reviews."
+    if last := max(
+        filter(None, (_last_without_reviews(history, filters) for history in histories)), default=None
+    ):
+        yield (
+            f"Up to {local_time(last * clock.MINUTE):%Y-%m-%d %H:%M}, some sessions were not traced, and "
+            "Hermes did not record what their reviews cost. Later spend includes reviews, and so is higher."
+        )
+    if spend.unmetered_calls:
+        yield f"{counted(spend.unmetered_calls, 'call')} reported no tokens, so sums marked + are too low."
+    if spend.unpriced_calls:
+        yield f"The cost of {counted(spend.unpriced_calls, 'call')} is unknown. You can set tracing.prices."
+    if note := cost_source_note(spend):
+        yield note
+
+
+def _last_without_reviews(history: History, filters: Filters) -> int | None:
+    """The minute of the last untraced session from before Hermes began to record its reviews' spend."""
+    untraced = f"FROM usage INDEXED BY untraced_usage WHERE counted_by = {CountedBy.HERMES} AND calls"
+    query = f"""SELECT max(minute) {untraced} AND purpose = '{TURN}'
+                AND {period_condition("minute", filters, clock.MINUTE)}
+                AND minute < coalesce((SELECT min(minute) {untraced} AND purpose = '{REVIEW}'), 1e18)"""
+    minute: int | None = history.store.execute(query).fetchone()[0]
+    return minute if minute and minute > 0 and "review_agent" in (filters.types or ["review_agent"]) else None

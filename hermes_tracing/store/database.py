@@ -101,7 +101,7 @@ def private_copy(folder: Folder, progress: Progress = silently) -> Iterator[Stor
                     copy.executemany(
                         f'INSERT INTO "{name}" VALUES (?{", ?" * (len(rows.description) - 1)})', rows
                     )
-            migrations.migrate(copy, _version(store, folder), progress)
+            migrations.migrate(copy, store, _version(store, folder), progress)
         yield copy
 
 
@@ -167,7 +167,7 @@ def _upgrade(store: Store, folder: Folder, progress: Progress) -> None:
                 session_rows.publish(store, Identities(folder))
         elif version < schema.VERSION:
             with transaction(store):
-                migrations.migrate(store, version, progress)
+                migrations.migrate(store, store, version, progress)
 
 
 def _create_tables(store: Store) -> None:

@@ -12,18 +12,18 @@ from pathlib import Path
 from hermes_tracing.store import journal_rows, session_rows
 from hermes_tracing.store.database import Store, read_note, transaction, write_note
 from hermes_tracing.store.identities import SHARDS, Identities
+from hermes_tracing.store.totals import FIRST_RELEASE
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.progress import Progress, in_batches, silently
 
 _IDLE_SECONDS = 86_400
 _LAST_FOLD = "last_fold"
-# This release looks for an identity only in its own file, and would give a resumed session a second one.
-_READS_ONLY_FILES = "0.1.0"
 
 
 def fold_if_due(folder: Folder, store: Store, progress: Progress = silently) -> None:
     is_due = abs(time.time() - read_note(store, _LAST_FOLD, 0)) > _IDLE_SECONDS
-    if not is_due or _READS_ONLY_FILES in journal_rows.writer_versions(store):
+    # The first release looks for an identity only in its own file, and would give a resumed session another.
+    if not is_due or FIRST_RELEASE in journal_rows.writer_versions(store):
         return
     identities = Identities(folder)
     for shard in progress(SHARDS, "Archiving identities"):

@@ -6,19 +6,29 @@ The caller holds one transaction around all the steps, so a kill leaves the old 
 import json
 import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
 
+from hermes_tracing.model import names
+from hermes_tracing.model.edits import Edit, edits_in, label
 from hermes_tracing.model.lineage import Identity, NewerFormatError
-from hermes_tracing.store import schema, session_rows
+from hermes_tracing.model.spend import TURN
+from hermes_tracing.store import schema, session_rows, totals
+from hermes_tracing.store.schema import CountedBy
 from hermes_tracing.util.progress import Progress, in_batches
 
+Store = sqlite3.Connection
 
-def migrate(store: sqlite3.Connection, version: int, progress: Progress) -> None:
+_SPANS_AT_ONCE = 5000
+
+
+def migrate(store: Store, spans: Store, version: int, progress: Progress) -> None:
+    """``spans`` is the connection that has the spans, which is ``store`` unless that is a private copy."""
     for step in _STEPS[version - 1 :]:
-        step(store, progress)
+        step(store, spans, progress)
     store.execute(f"PRAGMA user_version = {schema.VERSION}")
 
 
-def _to_format_2(store: sqlite3.Connection, progress: Progress) -> None:
+def _to_format_2(store: Store, spans: Store, progress: Progress) -> None:
     """Give sessions columns instead of a JSON text, and make room for those from Hermes's records.
 
     Version 0.1 may have checked the format just before this commits. Its next write then fails and rolls
@@ -39,20 +49,61 @@ def _to_format_2(store: sqlite3.Connection, progress: Progress) -> None:
             # If its identity is damaged here, the session's identity file fills in the rest later.
             store.execute("INSERT OR IGNORE INTO sessions (id) VALUES (?)", (session_id,))
             store.execute(
-                "UPDATE sessions SET turns = ?, last_turn_ns = ?, last_turn_error = ? WHERE id = ?",
+                """UPDATE sessions SET lacks_auxiliary_spans = TRUE, turns = ?, last_turn_ns = ?,
+                   last_turn_error = ?
+                   WHERE id = ?""",
                 (*turns, session_id),
             )
+    _copy_tool_calls(store, spans, progress)
     schema.execute_all(
         store,
         f"""INSERT OR IGNORE INTO to_judge SELECT id FROM sessions;
-        INSERT INTO usage SELECT *, 0 FROM old_usage;
+        INSERT INTO usage
+            SELECT session_id, minute, model, '{TURN}', '', in_hermes_total, calls, failed_calls,
+                   min(failed_calls, calls - metered_calls), metered_calls, priced_calls, 0, input_tokens,
+                   output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, cost_usd, 0
+            FROM old_usage;
         INSERT INTO tool_uses
-            SELECT session_id, {schema.CountedBy.US}, tool, action, skill, memory, calls, changes
-            FROM old_tool_uses;
+            SELECT session_id, {CountedBy.US}, tool, sum(calls), (
+                SELECT count(error) FROM tool_calls WHERE session_id = old.session_id AND tool = old.tool
+            ) FROM old_tool_uses AS old GROUP BY session_id, tool;
         DROP TABLE old_sessions;
         DROP TABLE old_usage;
         DROP TABLE old_tool_uses""",
     )
+
+
+def _copy_tool_calls(store: Store, spans: Store, progress: Progress) -> None:
+    """Format 1 kept only counts, so each call's time comes from its span, as long as that has not expired."""
+    first, last = spans.execute(
+        "SELECT (SELECT min(seq) FROM spans), (SELECT max(seq) FROM spans)"
+    ).fetchone()
+    query = f"""SELECT session_id, start_ns, span_id, end_ns, CAST(attributes AS BLOB) FROM spans
+                WHERE seq >= ? AND seq < ? AND name GLOB '{names.TOOL} *'"""
+    for start in progress(range(first or 0, (last or 0) + 1, _SPANS_AT_ONCE), "Upgrading tool calls"):
+        calls = []
+        for session_id, start_ns, span_id, end_ns, text in spans.execute(
+            query, (start, start + _SPANS_AT_ONCE)
+        ):
+            with suppress(ValueError):
+                call = json.loads(text)
+                if names.RECONSTRUCTED not in call:
+                    tool = label(call.get(names.TOOL_NAME)) or ""
+                    calls.append(
+                        (session_id, start_ns, span_id, tool, end_ns - start_ns, call.get(names.ERROR_TYPE))
+                    )
+                    if edits := list(edits_in(call)):
+                        totals.add_edits(store, session_id, CountedBy.US, end_ns, None, edits)
+        store.executemany("INSERT OR IGNORE INTO tool_calls VALUES (?, ?, ?, ?, ?, ?)", calls)
+    counts = """SELECT session_id, start_ns, tool, nullif(action, ''), nullif(skill, ''), nullif(memory,
+                ''), changes
+                FROM old_tool_uses LEFT JOIN sessions ON id = session_id WHERE changes"""
+    for session_id, start_ns, tool, action, skill, memory, count in store.execute(counts).fetchall():
+        edit = Edit(None, tool, action, skill, memory, True)
+        with_span = sum(
+            each._replace(call_id=None) == edit for each in totals.traced_edits(store, session_id)
+        )
+        totals.add_edits(store, session_id, CountedBy.US, start_ns, None, [edit] * (count - with_span))
 
 
 def _identity(text: str) -> Identity | None:
@@ -63,4 +114,4 @@ def _identity(text: str) -> Identity | None:
 
 
 # The first step takes format 1 to format 2, and so on.
-_STEPS: list[Callable[[sqlite3.Connection, Progress], None]] = [_to_format_2]
+_STEPS: list[Callable[[Store, Store, Progress], None]] = [_to_format_2]

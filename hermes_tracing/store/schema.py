@@ -17,7 +17,7 @@ class Delivery(IntEnum):
 
 
 class CountedBy(IntEnum):
-    """Who counted the calls in a row of ``usage`` or ``tool_uses``."""
+    """Who counted the calls in a row of ``usage``, ``tool_uses`` or ``edits``."""
 
     US = 0
     """Traced, and missing from Hermes's totals: a reply that was cut off, for example."""
@@ -99,6 +99,9 @@ CREATE TABLE sessions (
     platform TEXT,
     cron_job TEXT,
     review_kind TEXT,
+    scheduled_by TEXT,
+    kanban_task TEXT,
+    person TEXT,             -- whoever began it, or else began the nearest session above it
     start_ns INTEGER,
     trace_id TEXT,
     span_id TEXT,
@@ -108,6 +111,9 @@ CREATE TABLE sessions (
     family_id TEXT,          -- the root_id of the top session above it
 
     turns INTEGER NOT NULL DEFAULT 0,
+    failed_turns INTEGER NOT NULL DEFAULT 0,
+    lacks_auxiliary_spans INTEGER NOT NULL DEFAULT 0,
+    active_ns INTEGER,       -- when it last did anything
     last_turn_ns INTEGER,
     last_turn_error TEXT,
 
@@ -115,25 +121,33 @@ CREATE TABLE sessions (
     file_session_id TEXT,    -- the id inside that file
     has_row INTEGER,         -- in state.db
     recorded_model TEXT,
+    recorded_person TEXT,
     is_finished INTEGER,     -- its file ends with an answer
     abandoned_ns INTEGER,    -- its file ends with a tool call, and from this time counts as interrupted
     tools_unread INTEGER     -- its untraced tool calls have yet to be read from its transcript
 ) WITHOUT ROWID;
 CREATE INDEX sessions_by_start ON sessions (start_ns);
+CREATE INDEX sessions_by_activity ON sessions (active_ns);
+CREATE INDEX sessions_by_job ON sessions (cron_job, start_ns) WHERE cron_job IS NOT NULL;
+CREATE INDEX sessions_by_person ON sessions (recorded_person, start_ns) WHERE recorded_person IS NOT NULL;
 CREATE INDEX sessions_by_parent ON sessions (claimed_parent_id) WHERE claimed_parent_id IS NOT NULL;
 CREATE INDEX sessions_by_family ON sessions (family_id);
-CREATE INDEX sessions_with_unread_tools ON sessions (tools_unread) WHERE tools_unread;
+CREATE INDEX sessions_with_unread_tools ON sessions (active_ns) WHERE tools_unread;
 
 -- A session without calls has one row of zeros at its start, so that it is counted.
 CREATE TABLE usage (
     session_id TEXT NOT NULL,
     minute INTEGER NOT NULL,  -- since the epoch, or -1 if unknown
     model TEXT NOT NULL,
+    purpose TEXT NOT NULL,
+    person TEXT NOT NULL,     -- who began the turn, or empty if only the session's person is known
     counted_by INTEGER NOT NULL,
     calls INTEGER NOT NULL,
     failed_calls INTEGER NOT NULL,
+    unbilled_calls INTEGER NOT NULL,
     metered_calls INTEGER NOT NULL,
     priced_calls INTEGER NOT NULL,
+    included_calls INTEGER NOT NULL,
     input_tokens INTEGER NOT NULL,
     output_tokens INTEGER NOT NULL,
     cache_read_tokens INTEGER NOT NULL,
@@ -141,20 +155,52 @@ CREATE TABLE usage (
     reasoning_tokens INTEGER NOT NULL,
     cost_usd REAL NOT NULL,
     unrecorded_sessions INTEGER NOT NULL,
-    PRIMARY KEY (session_id, minute, model, counted_by)
+    PRIMARY KEY (session_id, minute, model, purpose, person, counted_by)
 ) WITHOUT ROWID;
 CREATE INDEX usage_by_minute ON usage (minute);
+CREATE INDEX untraced_usage ON usage (purpose, minute) WHERE counted_by = 2 AND calls;
 
 CREATE TABLE tool_uses (
     session_id TEXT NOT NULL,
     counted_by INTEGER NOT NULL,
     tool TEXT NOT NULL,
-    action TEXT NOT NULL,
-    skill TEXT NOT NULL,
-    memory TEXT NOT NULL,
     calls INTEGER NOT NULL,
-    changes INTEGER NOT NULL,
-    PRIMARY KEY (session_id, counted_by, tool, action, skill, memory)
+    failures INTEGER NOT NULL,
+    PRIMARY KEY (session_id, counted_by, tool)
+) WITHOUT ROWID;
+
+-- Only the traced ones, since Hermes records no durations.
+CREATE TABLE tool_calls (
+    session_id TEXT NOT NULL,
+    start_ns INTEGER NOT NULL,
+    span_id TEXT NOT NULL,
+    tool TEXT NOT NULL,
+    duration_ns INTEGER NOT NULL,
+    error TEXT,
+    PRIMARY KEY (session_id, start_ns, span_id)
+) WITHOUT ROWID;
+CREATE INDEX tool_calls_by_start ON tool_calls (start_ns);
+
+CREATE TABLE edits (
+    session_id TEXT NOT NULL,
+    counted_by INTEGER NOT NULL,
+    at_ns INTEGER,
+    person TEXT,
+    call_id TEXT,
+    tool TEXT NOT NULL,
+    action TEXT,
+    skill TEXT,
+    memory TEXT,
+    certain INTEGER NOT NULL
+);
+CREATE INDEX edits_by_session ON edits (session_id);
+CREATE INDEX edits_by_time ON edits (at_ns);
+CREATE INDEX edits_by_skill ON edits (skill, at_ns);
+
+-- The latest name under which each sender began a turn.
+CREATE TABLE people (
+    id TEXT PRIMARY KEY,
+    name TEXT NOT NULL
 ) WITHOUT ROWID;
 
 -- Work that is left for the next command. Keeping it here means that an interrupted command loses none.

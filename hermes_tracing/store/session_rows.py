@@ -17,6 +17,8 @@ _DETAILS = {
     "platform": names.PLATFORM,
     "cron_job": names.CRON_JOB,
     "review_kind": names.REVIEW_KIND,
+    "scheduled_by": names.SCHEDULED_BY,
+    "kanban_task": names.KANBAN_TASK,
 }
 
 
@@ -117,8 +119,19 @@ def untraced(store: Store) -> list[str]:
     return [session_id for (session_id,) in store.execute(query, (Provenance.TRACED.value,))]
 
 
-def with_unread_tools(store: Store) -> list[str]:
-    return [session_id for (session_id,) in store.execute("SELECT id FROM sessions WHERE tools_unread")]
+def traced_reviews(store: Store, session_id: str) -> list[str]:
+    query = "SELECT id FROM sessions WHERE claimed_parent_id = ? AND type = ? AND provenance = ?"
+    return [
+        each
+        for (each,) in store.execute(
+            query, (session_id, SessionType.REVIEW_AGENT.value, Provenance.TRACED.value)
+        )
+    ]
+
+
+def with_unread_tools(store: Store, active_since_ns: int | None = None) -> list[str]:
+    recent = "" if active_since_ns is None else f"AND active_ns >= {active_since_ns}"
+    return [each for (each,) in store.execute(f"SELECT id FROM sessions WHERE tools_unread {recent}")]
 
 
 def enqueue(store: Store, queue: Queue, session_ids: Iterable[str]) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 class Folder:
     def __init__(self, home: Path) -> None:
+        self.home = home
         self.path = home / "tracing"
         self.store = self.path / "store.db"
         self.store_lock = self.path / "store.lock"

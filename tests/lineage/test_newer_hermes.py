@@ -164,7 +164,7 @@ def test_every_skill_that_a_call_edits_is_named(run):
 def test_live_spans_and_the_transcript_agree_about_tools(run):
     messages = run.hermes.files()["session_main.json"]["messages"]
     assert messages[-3]["tool_calls"][0]["function"]["name"] == "tool_call"
-    from_transcript = [step.tool for step in steps_of(messages) if step.tool]
+    from_transcript = [step.tool for step in steps_of(messages, Path()) if step.tool]
     live = spans_of(run, "main", "execute_tool")
     assert (live[-1].name, live[-1].is_error) == ("execute_tool todo_list", False)
     for tool, span in zip(from_transcript, live, strict=True):

@@ -37,17 +37,18 @@ def family(home):
     home.row(9, [SUMMARY], parent=ROOT, **PRICED)
 
 
-def test_the_tree(home, family):
+def test_the_tree(home, family, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "100")
     assert home.run("tree", CHILD).out == (
-        "SESSION                                      CALLS  INPUT  OUTPUT          COST  STATUS\n"
+        "SESSION                                      CALLS   INPUT  OUTPUT          COST  STATUS\n"
         "\n"
-        "2026-05-15 12:00, telegram\n"
-        f"user {ROOT}                      1  1,000      10       $0.2500  ok\n"
-        f"├─ subagent {CHILD} *             1    100      10       unknown  -\n"
-        f"├─ review_agent {REVIEW}           -      -       -  not recorded  interrupted\n"
+        "2026-05-15 12:00, telegram, for 4711\n"
+        f"user {ROOT}                      1   1,000      10       $0.2500  ok\n"
+        f"├─ subagent {CHILD} *             1     100      10       unknown  -\n"
+        f"├─ review_agent {REVIEW}           -       -       -  not recorded  interrupted\n"
         "│     changed skill deploy (patch)\n"
-        f"└─ compression_split {SPLIT}      1  1,000      10       $0.2500  -\n"
-        "4 sessions in all                                3  2,100      30      $0.5000+\n"
+        f"└─ compression_split {SPLIT}      1   1,000      10       $0.2500  -\n"
+        "4 sessions in all                                3  2,100+     30+      $0.5000+\n"
     )
     assert "tool skill_manage patch deploy" in home.run("tree", "--calls").out
     assert [(each["own_session_id"], each["depth"]) for each in home.json("tree")] == [
@@ -64,8 +65,8 @@ def test_show_follows_the_chain_up_to_the_person(home, family):
     for fact in (
         f"Started by +user {ROOT}\n +user 4711 on telegram",
         "Own spend +not recorded",
-        r"Family spend +4 sessions: 3 calls, 2,100 tokens in \(1,800 cached\), 30 out, \$0.5000, plus 1 call",
-        "Titles and summaries are not counted",
+        r"Family spend +4 sessions: 3 calls, 2,100 tokens in \(1,800 cached\), 30 out,\s+\$0.5000, plus 1 call",
+        "Cost is Hermes's estimate",
     ):
         assert re.search(fact, text), text
     job = home.row(20, TALK, id="cron_nightly_20260515_122000", source="cron")
@@ -105,7 +106,7 @@ def test_spend_that_was_never_recorded_is_not_zero(home, family):
     assert [groups["subagent"][key] for key in ("calls", "input_tokens", "cost_usd")] == [1, 100, None]
     text = home.run("usage", "--type", "review_agent").out
     assert "not recorded" in text
-    assert "Titles and summaries are not counted" in text
+    assert "did not record what their reviews cost" in " ".join(text.split())
     assert "$0" not in text
 
 
@@ -145,7 +146,7 @@ def test_naive_file_times_and_epoch_database_times_are_one_clock(home, family):
     assert datetime.fromisoformat(started[REVIEW]).timestamp() == int(at(5).timestamp())
 
 
-@pytest.mark.parametrize("when", ["yesterday", "7", "05/06/2026", "2026-13-01", "9999-12-31", ""])
+@pytest.mark.parametrize("when", ["someday", "25:00", "7", "05/06/2026", "2026-13-01", "9999-12-31", ""])
 def test_a_time_that_cannot_be_read_is_a_usage_error(home, when):
     assert "--until takes an age such as" in home.run("usage", "--until", when, code=2).err
 
@@ -195,7 +196,7 @@ def test_the_tree_needs_neither_unicode_nor_heavy_imports(home, family):
     done = subprocess.run(_command(home, "tree"), env=environment, capture_output=True, text=True, check=True)
     assert f"`-- compression_split {SPLIT}" in done.stdout
     assert "sqlite3" in done.stderr
-    assert not re.search(r"\b(yaml|opentelemetry|run_agent)\b", done.stderr)
+    assert not re.search(r"\b(opentelemetry|run_agent)\b", done.stderr)
 
 
 def test_without_state_db_show_does_not_say_what_hermes_recorded(home):

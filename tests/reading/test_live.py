@@ -61,7 +61,7 @@ def test_finished_interrupted_failed_running_and_killed_sessions(hermes, model, 
     assert home.ids("--status", "failed") == ["failed"]
     assert home.json("show", "killed")["error_type"] == "process_ended"
     shown = home.json("show", "fini")
-    assert shown["trace_url"] == f"http://localhost:16686/trace/{shown['trace_id']}"
+    assert shown["trace_id"] and shown["trace_url"] is None  # nothing was ever sent
     assert (shown["status"], shown["reconstructed"], shown["usage"]["input_tokens"]) == ("ok", False, 1200)
     assert shown["changes"] == [
         {"tool": "memory", "action": "add", "skill": None, "memory": "user", "count": 1}

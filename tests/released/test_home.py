@@ -3,7 +3,6 @@
 import json
 import shutil
 import sqlite3
-import threading
 from contextlib import closing
 from types import SimpleNamespace
 
@@ -12,7 +11,7 @@ import pytest
 from hermes_tracing.demo import story
 from hermes_tracing.demo.model import Reply, ScriptedModel
 from tests.history.homes import Home, edit, id_at, turn
-from tests.support.hermes import Hermes, wait_until
+from tests.support.hermes import Hermes
 from tests.support.otlp import Receiver
 
 OLD = id_at(0)
@@ -63,23 +62,13 @@ def written(tmp_path_factory, release):
 
 
 def _kill_in_mid_turn(hermes, model, release):
-    asked, over = threading.Event(), threading.Event()
-
-    def script(request):
-        if request.step:
-            asked.set()
-            over.wait()
-        return Reply(calls=[("read_file", {"path": "deploy.log"})])
-
-    model.script = script
-    code = "new_agent(session_id='killed').run_conversation('Go.')"
-    process = hermes.start(*hermes.python_command(code), env=release)
-    try:
-        wait_until(asked.is_set, "the second model call")
-        process.kill()
-        process.wait()
-    finally:
-        over.set()
+    model.script = lambda request: Reply(calls=[("read_file", {"path": "deploy.log"})])
+    code = """
+        agent = new_agent(session_id="killed")
+        agent.tool_complete_callback = lambda *_: os.kill(os.getpid(), 9)
+        agent.run_conversation("Go.")
+    """
+    hermes.run(*hermes.python_command(code), env=release, code=-9)
     model.script = lambda request: Reply("Done.")
 
 

@@ -30,7 +30,7 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print_json(report)
     else:
-        display(*report_page(history.home, report))
+        display(report_page(history.home, report))
     for failure in failures:
         complain(failure)
     return 1 if failures else 0

@@ -3,35 +3,32 @@
 import argparse
 
 from hermes_tracing.cli.filters import filters_of
-from hermes_tracing.cli.reading import whole_home
+from hermes_tracing.cli.reading import no_sessions, whole_homes
 from hermes_tracing.cli.render import describe
-from hermes_tracing.cli.render.layout import Part, display_long_table, print_json_array
+from hermes_tracing.cli.render.layout import Part, Row, display, print_json_array, shortened, table, width
 from hermes_tracing.cli.render.output import say
-from hermes_tracing.query.sessions import SessionView, has_sessions, list_sessions
+from hermes_tracing.query.sessions import SessionView, list_sessions
 
 _TITLES = ("STARTED", "TYPE", "SESSION", "PARENT", "PLATFORM", "INPUT", "COST", "STATUS")
 
 
 def run(options: argparse.Namespace) -> int:
-    filters = filters_of(options)
-    with whole_home(options) as history:
-        sessions = list_sessions(history, filters, options.limit)
+    filters, room = filters_of(options), width() - 2
+    with whole_homes(options) as histories:
+        sessions = list_sessions(histories, filters, options.limit)
         if options.json:
             print_json_array(session.to_json() for session in sessions)
-        elif rows := list(map(_row, sessions)):
-            display_long_table([[(title, "dim") for title in _TITLES], *rows], right=(5, 6))
+        elif rows := [_row(session, room) for session in sessions]:
+            optional = ("PLATFORM", "PARENT", "INPUT", "COST", "STARTED")
+            display(table(_TITLES, rows, right=("INPUT", "COST"), optional=optional))
         else:
-            say(
-                "No session matches."
-                if has_sessions(history)
-                else f"There are no sessions in {history.home}."
-            )
+            say(no_sessions(histories))
     return 0
 
 
-def _row(session: SessionView) -> list[Part]:
+def _row(session: SessionView, room: int) -> Row:
     _, tokens, _, cost = describe.spend_cells(session.spend)
-    return [
+    cells: list[Part] = [
         describe.short_time(session.start_ns),
         describe.type_part(session.type),
         session.id,
@@ -41,3 +38,5 @@ def _row(session: SessionView) -> list[Part]:
         cost,
         describe.status_part(session.status),
     ]
+    about = ", ".join([*describe.labels(session), *filter(None, [session.title])])
+    return Row([[cell] for cell in cells], [["  ", (shortened(about, room), "dim")]] if about else ())

@@ -14,5 +14,5 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print_json(answer.to_json())
     else:
-        display(*details_page(answer))
+        display(details_page(answer))
     return 0

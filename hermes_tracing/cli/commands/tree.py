@@ -1,10 +1,10 @@
 """``hermes-tracing tree``."""
 
 import argparse
+from collections.abc import Sequence
 
-from hermes_tracing.cli.reading import one_session, whole_home
-from hermes_tracing.cli.render.layout import display, print_json_array, text
-from hermes_tracing.cli.render.output import say
+from hermes_tracing.cli.reading import no_sessions, one_session, whole_homes
+from hermes_tracing.cli.render.layout import Line, display, print_json_array, wrapped
 from hermes_tracing.cli.render.tree import families_table
 from hermes_tracing.history.home_history import History
 from hermes_tracing.query import families
@@ -13,25 +13,30 @@ from hermes_tracing.query import families
 def run(options: argparse.Namespace) -> int:
     if options.session is not None:
         with one_session(options) as (history, session):
-            _print(history, [session.family_id], options, session.id)
+            _print([(history, session.family_id)], options, session.id)
         return 0
-    with whole_home(options) as history:
-        latest = families.latest_families(history, options.limit)
-        if latest or options.json:
-            _print(history, latest, options)
-        else:
-            say(f"There are no sessions in {history.home}.")
-        if not options.json and (count := families.count_families(history)) > options.limit:
-            hint = f"These are the latest {options.limit} of {count:,} families. --limit shows more."
-            display("", text((hint, "dim")))
+    with whole_homes(options) as histories:
+        latest = families.latest_families(histories, options.limit)
+        footer = [] if latest else wrapped(no_sessions(histories))
+        if not options.json and (count := sum(map(families.count_families, histories))) > options.limit:
+            footer = [
+                [],
+                *wrapped(
+                    f"These are the latest {options.limit} of {count:,} families. --limit shows more.", "dim"
+                ),
+            ]
+        _print(latest, options, footer=footer)
     return 0
 
 
 def _print(
-    history: History, family_ids: list[str], options: argparse.Namespace, marked_id: str | None = None
+    chosen: Sequence[tuple[History, str]],
+    options: argparse.Namespace,
+    marked_id: str | None = None,
+    footer: Sequence[Line] = (),
 ) -> None:
-    found = (families.members(history, each, with_calls=options.calls) for each in family_ids)
+    found = (families.members(history, each, with_calls=options.calls) for history, each in chosen)
     if options.json:
         print_json_array(member.to_json() for family in found for member in family)
     else:
-        display(families_table(list(found), marked_id))
+        display([*(families_table(list(found), marked_id) if chosen else ()), *footer])

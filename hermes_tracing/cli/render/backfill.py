@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from rich.console import RenderableType
-
 from hermes_tracing.cli.render import describe
-from hermes_tracing.cli.render.layout import Row, table, text
+from hermes_tracing.cli.render.layout import Line, Row, table, wrapped
 from hermes_tracing.doctor.advice import left_out_by_sampler
 from hermes_tracing.query.forms import Json
 from hermes_tracing.util.text import counted
@@ -14,14 +12,14 @@ from hermes_tracing.util.text import counted
 _LISTED = 20
 
 
-def report_page(home: Path, report: Json) -> Iterator[RenderableType]:
+def report_page(home: Path, report: Json) -> Iterator[Line]:
     files, rows = counted(report["files"], "session file"), counted(report["rows"], "row")
-    yield text(f"{files} and {rows} of state.db in {home}")
+    yield from wrapped(f"{files} and {rows} of state.db in {home}")
     if report["traced_live"]:
-        yield f"Traced live, and left alone: {counted(report['traced_live'], 'session')}"
-    yield ""
-    counts: list[Row] = [[describe.type_part(kind), f"{count:,}"] for kind, count in report["counts"].items()]
-    yield table(counts, ("TYPE", "SESSIONS"), right=(1,))
+        yield from wrapped(f"Traced live, and left alone: {counted(report['traced_live'], 'session')}")
+    yield []
+    counts = [Row([[describe.type_part(kind)], [f"{count:,}"]]) for kind, count in report["counts"].items()]
+    yield from table(("TYPE", "SESSIONS"), counts, right=("SESSIONS",))
     yield from _section(
         "Sessions of unknown lineage, which are never stamped",
         [(e["own_session_id"], f"{' or '.join(e['candidates'])}?", e["reason"]) for e in report["unknown"]],
@@ -38,17 +36,23 @@ def report_page(home: Path, report: Json) -> Iterator[RenderableType]:
     yield from _section(
         "Files that cannot be used", [tuple(e.values()) for e in report["bad_files"]], limit=None
     )
-    yield ""
+    yield []
     if "stamped" in report:
-        yield f"Stamped {counted(report['stamped'], 'file')}."
+        yield from wrapped(f"Stamped {counted(report['stamped'], 'file')}.")
         if report["stamped"] and "export" not in report:
-            yield "Their sessions' service name and resource attributes are now fixed, also for --export."
+            yield from wrapped(
+                "Their sessions' service name and resource attributes are now fixed, also for --export."
+            )
     elif "export" not in report:
         would = counted(report["unstamped"], "file")
-        yield f"Nothing was changed. --write would stamp {would}; --export sends the sessions as traces."
-        yield "Both options fix the service name and resource attributes for good, so set those first."
+        yield from wrapped(
+            f"Nothing was changed. --write would stamp {would}; --export sends the sessions as traces."
+        )
+        yield from wrapped(
+            "Both options fix the service name and resource attributes for good, so set those first."
+        )
     if export := report.get("export"):
-        yield from map(text, _export_lines(home, export))
+        yield from ([line] for line in _export_lines(home, export))
 
 
 def _mismatch_cause(entry: Json) -> str:
@@ -57,16 +61,16 @@ def _mismatch_cause(entry: Json) -> str:
     return "a review of that session" if entry["session_type"] == "review_agent" else "unknown"
 
 
-def _section(
-    title: str, entries: Sequence[Sequence[str]], limit: int | None = _LISTED
-) -> Iterator[RenderableType]:
+def _section(title: str, entries: Sequence[Sequence[str]], limit: int | None = _LISTED) -> Iterator[Line]:
     if not entries:
         return
-    yield ""
-    yield text((f"{title} ({len(entries):,})", "bold"))
-    yield table((f"  {first}", *rest) for first, *rest in entries[:limit])
+    yield []
+    yield [(f"{title} ({len(entries):,})", "bold")]
+    for name, *remarks in entries[:limit]:
+        yield ["  ", name]
+        yield from (["    ", *line] for line in wrapped(", ".join(remarks), "dim", 4))
     if limit and len(entries) > limit:
-        yield text((f"  and {len(entries) - limit:,} more, which --json lists", "dim"))
+        yield [(f"  and {len(entries) - limit:,} more, which --json lists", "dim")]
 
 
 def _export_lines(home: Path, export: Json) -> Iterator[str]:

@@ -1,15 +1,16 @@
 """How sessions, spend and times are worded for people."""
 
-from hermes_tracing.cli.render.layout import Part
+from hermes_tracing.cli.render.layout import Part, shortened
 from hermes_tracing.model.spend import Spend
+from hermes_tracing.query.changes import ChangeCount
 from hermes_tracing.query.forms import local_time
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.query.tool_uses import Change
 from hermes_tracing.util.text import counted
 
 NOT_RECORDED = "not recorded"
 SPEND_TITLES = ("CALLS", "INPUT", "OUTPUT", "COST")
 
+_LONGEST_NAME = 40
 _TYPE_STYLES = {
     "user": "bold green",
     "cron": "bold yellow",
@@ -39,7 +40,13 @@ def status_part(status: str) -> Part:
 def spend_cells(spend: Spend) -> list[Part]:
     if not spend.has_tokens:
         return [str(spend.calls) if spend.calls else ("-", "dim"), ("-", "dim"), ("-", "dim"), _cost(spend)]
-    return [f"{spend.calls:,}", f"{spend.input_tokens:,}", f"{spend.output_tokens:,}", _cost(spend)]
+    more = "+" if spend.unmetered_calls or spend.unrecorded_sessions else ""
+    return [
+        f"{spend.calls:,}",
+        f"{spend.input_tokens:,}{more}",
+        f"{spend.output_tokens:,}{more}",
+        _cost(spend),
+    ]
 
 
 def spend_sentence(spend: Spend) -> str:
@@ -53,7 +60,15 @@ def spend_sentence(spend: Spend) -> str:
         parts += [f"{spend.input_tokens:,} tokens in{cached}", f"{spend.output_tokens:,} out"]
     else:
         parts.append(f"tokens {NOT_RECORDED}")
-    parts.append(dollars(spend.cost_usd) if spend.has_cost else "cost unknown")
+    parts.append(
+        "cost unknown"
+        if not spend.has_cost
+        else "included in a subscription"
+        if spend.is_included
+        else dollars(spend.cost_usd)
+    )
+    if spend.has_tokens and spend.unmetered_calls:
+        parts.append(f"plus {counted(spend.unmetered_calls, 'call')} without token counts")
     if spend.has_cost and spend.unpriced_calls:
         parts.append(f"plus {counted(spend.unpriced_calls, 'call')} of unknown cost")
     if spend.unrecorded_sessions:
@@ -61,12 +76,27 @@ def spend_sentence(spend: Spend) -> str:
     return ", ".join(parts)
 
 
-def change_phrase(change: Change) -> str:
-    target = f"skill {change.skill}" if change.tool == "skill_manage" else "memory"
-    target = "user profile" if change.memory == "user" else target
-    how = [change.action] if change.action else []
-    how += [f"{change.times} times"] if change.times > 1 else []
-    return f"{target} ({', '.join(how)})" if how else target
+def labels(session: SessionView) -> list[str]:
+    """Its job, its person and its profile, where it has them."""
+    named = (("job", session.job), ("for", session.person))
+    profile = [] if session.profile == "default" else [f"profile {session.profile}"]
+    return [
+        f"{word} {shortened(each.name or each.id, _LONGEST_NAME)}" for word, each in named if each
+    ] + profile
+
+
+def change_phrase(change: ChangeCount) -> str:
+    edit = change.edit
+    target = "user profile" if edit.memory == "user" else "memory" if edit.memory else f"skill {edit.skill}"
+    how = [edit.action or edit.tool, *([f"{change.times} times"] if change.times > 1 else [])]
+    return f"{'changed' if edit.certain else 'may have changed'} {target} ({', '.join(how)})"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.2f}s" if seconds >= 0.01 else f"{seconds * 1000:.1f}ms"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes}m{rest:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"
 
 
 def dollars(amount: float) -> str:
@@ -78,4 +108,5 @@ def dollars(amount: float) -> str:
 def _cost(spend: Spend) -> Part:
     if not spend.has_cost:
         return "unknown" if spend.calls else NOT_RECORDED, "dim"
-    return dollars(spend.cost_usd) + ("+" if spend.unpriced_calls or spend.unrecorded_sessions else "")
+    amount = "included" if spend.is_included else dollars(spend.cost_usd)
+    return amount + ("+" if spend.unpriced_calls or spend.unrecorded_sessions else "")

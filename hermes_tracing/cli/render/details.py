@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 
-from rich.console import RenderableType
-
 from hermes_tracing.cli.render import describe
-from hermes_tracing.cli.render.layout import Part, table, text
+from hermes_tracing.cli.render.layout import Line, Row, table, wrapped
+from hermes_tracing.cli.render.tree import activity_phrases
 from hermes_tracing.model.lineage import UNKNOWN
 from hermes_tracing.query.details import Details, StarterKind
+from hermes_tracing.query.failures import reason_for
+from hermes_tracing.query.forms import Named
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.query.usage import UNCOUNTED
 from hermes_tracing.util.text import counted
 
-Line = Sequence[Part]
-
+_MARGIN = len("Family spend  ")
 _LISTED = 12
 _KINDS = {
     "user": "a conversation",
@@ -29,23 +28,28 @@ _BY_TRIGGER = {
     "curator": "the curator, a review agent",
     "kanban": "a kanban worker",
     "batch": "a batch run",
+    "terminal": "a Hermes run from an agent's command",
 }
 
 
-def details_page(details: Details) -> list[RenderableType]:
+def details_page(details: Details) -> list[Line]:
     rows = [
-        [text(("" if index else title, "dim")), text(*line)]
+        Row([[("" if index else title, "dim")], line])
         for title, lines in _facts(details).items()
         for index, line in enumerate(lines)
     ]
-    return [text(*_headline(details.session)), "", table(rows), "", text((UNCOUNTED, "dim"))]
+    return [*wrapped(_headline(details.session), "bold"), [], *table(("", ""), rows)]
 
 
-def _headline(session: SessionView) -> Line:
-    has_own_trigger = session.type in ("user", "review_agent")
+def _headline(session: SessionView) -> str:
+    has_own_trigger = session.type in ("user", "review_agent", "subagent")
     kind = (has_own_trigger and _BY_TRIGGER.get(session.lineage.trigger or "")) or _KINDS[session.type]
     parent_id = session.lineage.parent_id
-    return [(session.id, "bold"), f" is {kind}", f", started by {parent_id}" if parent_id else ""]
+    return f"{session.id} is {kind}" + (f", started by {parent_id}" if parent_id else "")
+
+
+def _said(*sentences: str | None, style: str = "") -> list[Line]:
+    return [line for sentence in sentences if sentence for line in wrapped(sentence, style, _MARGIN)]
 
 
 def _facts(details: Details) -> dict[str, Sequence[Line]]:
@@ -59,31 +63,48 @@ def _facts(details: Details) -> dict[str, Sequence[Line]]:
     chain = _shortened([describe.name_of(each) for each in details.ancestors])
     if lost_parent := [session, *details.ancestors][-1].lineage.parent_id:
         chain.append([f"{lost_parent} (no longer on record)"])
-    error = session.error_type if session.error_type != session.status else None
-    tools = ", ".join(f"{tool} ({count})" for tool, count in details.tools.most_common())
-    changes: list[Line] = [[(describe.change_phrase(change), "yellow")] for change in details.changes]
+    origin: list[Line] = []
+    if scheduler := details.scheduler:
+        origin = [["scheduled by ", *describe.name_of(scheduler)], *_said(*describe.labels(scheduler))]
+    elif scheduled_by := details.starter.facts.get("scheduled_by"):
+        origin = _said(f"scheduled by {scheduled_by}")
+    is_explained = session.error_type in (None, session.status) or session.status == "failed"
+    status = session.status if is_explained else f"{session.status}: {reason_for(session.error_type or '')}"
+    tools = [f"{t.tool} ({t.calls}{f', {t.failures} failed' if t.failures else ''})" for t in details.tools]
+    failures = [f"{describe.short_time(turn.at_ns)}: {turn.reason}" for turn in details.failed_turns]
+    changes = _said(
+        *(describe.change_phrase(each).removeprefix("changed ") for each in details.changes), style="yellow"
+    )
     return {
+        "Title": _said(session.title),
         "Type": [[describe.type_part(session.type), f" ({qualifier})" if qualifier else ""]],
-        "Source": [[lineage.evidence]],
-        "Started by": [*chain, [_starter_phrase(details)]],
-        "Began": [[describe.short_time(session.start_ns, "%Y-%m-%d %H:%M:%S")]],
-        "Model": [[session.model]] if session.model else [],
-        "Status": [[session.status, f" ({error})" if error else ""]],
+        "Source": _said(lineage.evidence),
+        "Started by": [*chain, *_said(_starter_phrase(details)), *origin],
+        "Kanban task": _said(session.kanban_task),
+        "Profile": _said(session.profile if session.profile != "default" else None),
+        "Began": _said(describe.short_time(session.start_ns, "%Y-%m-%d %H:%M:%S")),
+        "Model": _said(session.model),
+        "Status": _said(
+            status, *(words for words, _ in (activity_phrases(session.activity) if session.activity else ()))
+        ),
+        "Failed turns": _shortened(_said(*failures, style="red")),
         "Children": _shortened([describe.name_of(child) for child in details.children]),
         "Changed": changes or [["no skill or memory"]],
-        "Tools": [[tools]] if tools else [],
-        "Own spend": [[describe.spend_sentence(session.spend)]],
-        "Family spend": [[f"{counted(family.sessions, 'session')}: {describe.spend_sentence(family.spend)}"]],
+        "Tools": _said(", ".join(tools)),
+        "Own spend": _said(describe.spend_sentence(session.spend)),
+        "Family spend": _said(
+            f"{counted(family.sessions, 'session')}: {describe.spend_sentence(family.spend)}"
+        ),
         "File": [[session.file]] if session.file else [],
         "Trace": [[details.trace_url]] if details.trace_url else [],
-        "Note": [[note] for note in details.notes],
+        "Note": _said(*details.notes, style="dim"),
     }
 
 
 def _starter_phrase(details: Details) -> str:
     kind, platform, facts = details.starter
     if kind is StarterKind.CRON_JOB:
-        return f"cron job {facts['cron_job_id']}"
+        return f"cron job {Named(facts['cron_job_id'], facts.get('job_name'))}"
     where = f" on {platform}" if platform else ""
     if kind is StarterKind.UNKNOWN:
         if any(each.has_row for each in (details.session, *details.ancestors)):
@@ -91,9 +112,10 @@ def _starter_phrase(details: Details) -> str:
         return f"unknown: state.db has no readable row for this conversation{where}"
     if kind not in (StarterKind.PERSON, StarterKind.CHAT):
         return f"Hermes's {kind}"
-    labels = {"user_id": "user", "chat_id": "chat", "thread_id": "thread"}
-    who = ", ".join(f"{label} {facts[key]}" for key, label in labels.items() if key in facts)
-    return who + (f" ({facts['display_name']})" if "display_name" in facts else "") + where
+    who = [f"user {Named(facts['user_id'], facts.get('user_name'))}"] if "user_id" in facts else []
+    who += [f"chat {Named(facts['chat_id'], facts.get('display_name'))}"] if "chat_id" in facts else []
+    who += [f"thread {facts['thread_id']}"] if "thread_id" in facts else []
+    return ", ".join(who) + where
 
 
 def _shortened(lines: list[Line]) -> list[Line]:

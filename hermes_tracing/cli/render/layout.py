@@ -1,15 +1,17 @@
 """Tables, trees and JSON on standard output. No text is read as markup, and none can steer the terminal."""
 
 import json
+import os
+import shutil
 import sys
-from collections.abc import Container, Iterable, Sequence
-from typing import ClassVar
+import textwrap
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import ClassVar, NamedTuple
 
 from rich.cells import cell_len
+from rich.color import ColorSystem
 from rich.console import Console, RenderableType
-from rich.segment import Segment, Segments
 from rich.style import Style
-from rich.table import Table
 from rich.text import Text
 from rich.tree import Tree
 
@@ -17,61 +19,90 @@ from hermes_tracing.cli.render.output import harmless
 
 Part = str | tuple[str, str]
 """A text, or a text with its rich style."""
-Row = Sequence[Text | Part]
+Line = Sequence[Part]
 
+_GAP = "  "
 # Wide enough that rich neither wraps nor shortens anything, least of all an id.
 _UNLIMITED = 100_000
+
+
+class Row(NamedTuple):
+    cells: Sequence[Line]
+    below: Sequence[Line] = ()
+    """Lines under the row, which may be as wide as the table."""
 
 
 class CompactTree(Tree):
     TREE_GUIDES: ClassVar = [("   ", "│  ", "├─ ", "└─ ")] * 3  # type: ignore[misc]
 
 
-def text(*parts: Part) -> Text:
-    return Text.assemble(*[(harmless(part[0]), part[1]) for part in map(_styled, parts)])
+def width() -> int:
+    return shutil.get_terminal_size().columns
 
 
-def table(rows: Iterable[Row], titles: Sequence[str] = (), right: Container[int] = ()) -> Table:
-    """``right`` has the numbers of the columns that are aligned to the right."""
-    grid = Table(*titles, box=None, pad_edge=False, show_header=bool(titles), header_style="dim")
-    for row in rows:
-        grid.add_row(*[cell if isinstance(cell, Text) else text(cell) for cell in row])
-    for number, column in enumerate(grid.columns):
-        column.justify = "right" if number in right else "left"
-    return grid
+def as_text(line: Line) -> Text:
+    return Text.assemble(*_styled(line))
 
 
-def lines_of(renderable: RenderableType) -> list[Text]:
-    """So that the lines of a tree can become the cells of a table."""
-    lines = _console().render_lines(renderable, pad=False)
-    return [Text.assemble(*[(each.text, each.style or "") for each in line]) for line in lines]
+def lines_of(renderable: RenderableType) -> list[Line]:
+    lines = Console(width=_UNLIMITED).render_lines(renderable, pad=False)
+    return [[(each.text, str(each.style or "")) for each in line] for line in lines]
 
 
-def display(*renderables: RenderableType) -> None:
-    console = _console()
-    for renderable in renderables:
-        lines = lines_of(renderable)
-        for line in lines:
-            line.rstrip()
-        console.print(*lines, sep="\n")
+def table(
+    titles: Sequence[str], rows: Sequence[Row], right: Container[str] = (), optional: Sequence[str] = ()
+) -> Iterator[Line]:
+    """Align the cells. While the table is too wide, ``optional`` columns are left out, in that order.
+
+    rich's Table cannot do that or hold lines between its rows, and it would take a minute on 100,000 rows.
+    """
+    rows = [Row([[(title, "dim")] for title in titles]), *rows] if any(titles) else rows
+    sizes = [[_size(cell) for cell in row.cells] for row in rows]
+    widths = {n: max((row[n] for row in sizes if n < len(row)), default=0) for n in range(len(titles))}
+    for title in optional:
+        if title in titles and sum(widths.values()) + len(_GAP) * (len(widths) - 1) > width():
+            del widths[titles.index(title)]
+    for row, row_sizes in zip(rows, sizes, strict=True):
+        line: list[Part] = []
+        for number, (cell, size) in enumerate(zip(row.cells, row_sizes, strict=True)):
+            if number in widths:
+                padding = " " * (widths[number] - size)
+                line += (padding, *cell, _GAP) if titles[number] in right else (*cell, padding + _GAP)
+        if row.cells:
+            yield line
+        yield from row.below
 
 
-def display_long_table(rows: Sequence[Sequence[Part]], right: Container[int]) -> None:
-    """rich's Table takes half a millisecond for each row, which would be a minute for a large home."""
-    cells = [[(harmless(words), style) for words, style in map(_styled, row)] for row in rows]
-    widths = [max(cell_len(words) for words, _ in column) for column in zip(*cells, strict=True)]
-    console = _console()
-    for row in cells:
-        padded = []
-        for number, (words, _) in enumerate(row):
-            gap = " " * (widths[number] - cell_len(words))
-            padded.append(f"{gap}{words}  " if number in right else f"{words}{gap}  ")
-        padded[-1] = padded[-1].rstrip() + "\n"
-        if console.is_terminal:
-            styles = (Style.parse(style or "none") for _, style in row)
-            console.print(Segments(map(Segment, padded, styles)), end="")
-        else:
-            sys.stdout.write("".join(padded))
+def wrapped(words: str, style: str = "", margin: int = 0) -> list[Line]:
+    """A sentence as lines that fit beside a margin. A word, such as an id or a path, is never broken."""
+    lines = textwrap.wrap(
+        harmless(words), max(20, width() - margin), break_long_words=False, break_on_hyphens=False
+    )
+    return [[(line, style)] for line in lines]
+
+
+def shortened(words: str, room: int) -> str:
+    """For titles and names, which can be of any length."""
+    text = Text(harmless(words))
+    if text.cell_len <= room:
+        return text.plain
+    text.truncate(max(room, 10) - 3)
+    return text.plain.rstrip() + "..."
+
+
+def display(lines: Iterable[Line]) -> None:
+    """On a terminal in colour, and through a pager if it would not fit."""
+    is_terminal = sys.stdout.isatty()
+    output = (_rendered(line, is_terminal and not os.environ.get("NO_COLOR")) + "\n" for line in lines)
+    if not is_terminal:
+        sys.stdout.writelines(output)
+    elif (page := "".join(output)).count("\n") < shutil.get_terminal_size().lines:
+        sys.stdout.write(page)
+    else:
+        os.environ["LESS"] = os.environ.get("LESS", "-FX") + " -R"  # or `less` would spell out the colours
+        import pydoc
+
+        pydoc.pager(page)
 
 
 def print_json(value: object) -> None:
@@ -88,9 +119,16 @@ def print_json_array(items: Iterable[object]) -> None:
     write("[]\n" if separator.startswith("[") else "\n]\n")
 
 
-def _console() -> Console:
-    return Console(width=_UNLIMITED, markup=False, highlight=False, emoji=False)
+def _rendered(line: Line, in_colour: bool) -> str:
+    return "".join(
+        Style.parse(style).render(words, color_system=ColorSystem.STANDARD) if in_colour and style else words
+        for words, style in _styled(line)
+    ).rstrip()
 
 
-def _styled(part: Part) -> tuple[str, str]:
-    return (part, "") if isinstance(part, str) else part
+def _size(line: Line) -> int:
+    return sum(cell_len(words) for words, _ in _styled(line))
+
+
+def _styled(line: Line) -> list[tuple[str, str]]:
+    return [(harmless(part), "") if isinstance(part, str) else (harmless(part[0]), part[1]) for part in line]

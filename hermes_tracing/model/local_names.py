@@ -1,0 +1,10 @@
+"""Attributes kept in the store for our own commands, and removed from every span that is exported."""
+
+PREFIX = "local."
+
+# On a turn: the person who began it. A subagent's or review's turn has the person of the turn that started
+# it.
+SENDER_ID = "local.sender.id"
+SENDER_NAME = "local.sender.name"
+# On a model call that has a cost status, although Hermes leaves it out of the session's total.
+NOT_IN_HERMES_TOTAL = "local.not_in_hermes_total"

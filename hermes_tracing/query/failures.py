@@ -1,0 +1,87 @@
+"""Why a session's turns failed, in words.
+
+Error messages are never stored, so the words come from elsewhere.
+"""
+
+from http import HTTPStatus
+from typing import NamedTuple
+
+from hermes_tracing.history.home_history import History
+from hermes_tracing.model import names
+from hermes_tracing.model.spans import Span
+from hermes_tracing.query.forms import Json, iso_time
+from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.store.span_rows import spans_of_session
+
+_REASONS = {
+    "400": "the provider rejected the request",
+    "401": "the provider did not accept the API key",
+    "402": "the account has no credit left",
+    "403": "the provider denied access",
+    "404": "the provider does not know this model or address",
+    "413": "the request was too large",
+    "429": "the provider's rate limit or quota was reached",
+    "529": "the provider is overloaded",
+    "APIConnectionError": "the provider could not be reached",
+    "APITimeoutError": "the provider did not answer in time",
+    "iteration_limit": "the agent reached its limit of iterations",
+    names.INVALID_RESPONSE: "the provider's reply was empty, malformed or cut short",
+    names.INTERRUPTED: "it was interrupted",
+    names.PROCESS_ENDED: "its process ended in mid-turn",
+    names.TURN_FAILED: "Hermes gave up",
+}
+
+
+class FailedTurn(NamedTuple):
+    at_ns: int | None
+    error_type: str | None
+    reason: str
+
+    def to_json(self) -> Json:
+        return {"at": iso_time(self.at_ns), "error_type": self.error_type, "reason": self.reason}
+
+
+def failed_turns(history: History, session: SessionView) -> list[FailedTurn]:
+    """Oldest first, including those after which a later turn went well."""
+    if not (session.failed_turns or session.status == "failed"):
+        return []
+    spans = spans_of_session(history.spans, session.id)
+    last_calls = {span.parent_span_id: span for span in spans if _is_turns_own_call(span)}
+    found = []
+    for turn in spans:
+        if turn.operation == names.TURN and turn.error_type not in (
+            None,
+            names.INTERRUPTED,
+            names.PROCESS_ENDED,
+        ):
+            call = last_calls.get(turn.span_id)
+            cause = call.error_type if call and turn.error_type == names.TURN_FAILED else None
+            found.append(FailedTurn(turn.end_ns, turn.error_type, reason_for(cause or turn.error_type or "")))
+    expired = [FailedTurn(None, None, "its spans have expired")] * (session.failed_turns - len(found))
+    return expired + found
+
+
+def reason_for(error_type: str) -> str:
+    if not error_type.isdecimal():
+        return _REASONS.get(error_type, f"it raised {error_type}")
+    phrase = next((status.phrase for status in HTTPStatus if status.value == int(error_type)), "an error")
+    return f"{_REASONS.get(error_type, f'the provider answered with {phrase}')} (HTTP {error_type})"
+
+
+def jobs_own_error(history: History, session: SessionView) -> str | None:
+    """Hermes keeps the error of a job's latest run only."""
+    job = history.jobs.get(session.job.id) if session.job and session.type == "cron" else None
+    later = "SELECT 1 FROM sessions WHERE cron_job = ? AND start_ns > ? AND type = 'cron' LIMIT 1"
+    if (
+        not (session.job and job and job.last_error)
+        or history.store.execute(later, (session.job.id, session.start_ns)).fetchall()
+    ):
+        return None
+    # Masking compiles many patterns, and may import Hermes.
+    from hermes_tracing.masking.messages import masked
+
+    return str(masked(job.last_error))
+
+
+def _is_turns_own_call(span: Span) -> bool:
+    return span.operation == names.CHAT and names.CALL_PURPOSE not in span.attributes

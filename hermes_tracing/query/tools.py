@@ -1,0 +1,84 @@
+"""How often each tool was called, how often it failed, and how long it took."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from statistics import median
+
+from hermes_tracing.history.home_history import History
+from hermes_tracing.history.tool_reading import read_tool_calls
+from hermes_tracing.model import names
+from hermes_tracing.query.filters import Filters, period_condition, read_tools_for, session_condition
+from hermes_tracing.query.forms import Json
+from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.store.schema import CountedBy
+from hermes_tracing.util import clock
+
+
+@dataclass
+class ToolTotal:
+    tool: str = ""
+    calls: int = 0
+    failures: int = 0
+    durations_ns: list[int] = field(default_factory=list)
+    """Of the calls that were traced to their end."""
+
+    @property
+    def median_seconds(self) -> float | None:
+        return median(self.durations_ns) / clock.SECOND if self.durations_ns else None
+
+    @property
+    def p95_seconds(self) -> float | None:
+        ordered = sorted(self.durations_ns)
+        return ordered[math.ceil(len(ordered) * 0.95) - 1] / clock.SECOND if ordered else None
+
+    def to_json(self) -> Json:
+        counts = {
+            "tool": self.tool,
+            "calls": self.calls,
+            "failures": self.failures,
+            "timed_calls": len(self.durations_ns),
+        }
+        return counts | {"median_seconds": self.median_seconds, "p95_seconds": self.p95_seconds}
+
+
+def tools(histories: Sequence[History], filters: Filters) -> list[ToolTotal]:
+    """The most used first. The period applies to each traced call, or to an untraced session's start."""
+    totals: dict[str, ToolTotal] = defaultdict(ToolTotal)
+    for history in histories:
+        read_tools_for(history, filters)
+        condition, parameters = session_condition(history, filters)
+        traced = f"""SELECT tool, duration_ns, error FROM tool_calls CROSS JOIN sessions ON id = session_id
+                     WHERE {condition} AND {period_condition("tool_calls.start_ns", filters)}"""
+        for tool, duration_ns, error in history.store.execute(traced, parameters):
+            total = totals[tool]
+            total.calls += 1
+            total.failures += error is not None
+            if error not in (names.PROCESS_ENDED, names.TOOL_NOT_RUN):
+                total.durations_ns.append(duration_ns)
+        # A transcript has the traced calls too.
+        untraced = f"""
+            SELECT h.tool, h.calls - coalesce(ours.calls, 0), max(0, h.failures - coalesce(ours.failures, 0))
+            FROM sessions CROSS JOIN tool_uses AS h ON h.session_id = id AND h.counted_by = {CountedBy.HERMES}
+            LEFT JOIN tool_uses AS ours ON ours.session_id = id AND ours.counted_by = {CountedBy.US}
+            AND ours.tool = h.tool
+            WHERE {condition} AND {period_condition("start_ns", filters)}
+            AND h.calls > coalesce(ours.calls, 0)"""
+        for tool, calls, failures in history.store.execute(untraced, parameters):
+            totals[tool].calls += calls
+            totals[tool].failures += failures
+    for tool, total in totals.items():
+        total.tool = tool
+    chosen = [total for total in totals.values() if filters.tool in (None, total.tool)]
+    return sorted(chosen, key=lambda total: (-total.calls, total.tool))
+
+
+def tools_of(history: History, session: SessionView) -> list[ToolTotal]:
+    """One session's counts, the most used first."""
+    read_tool_calls(history, [session.id] if session.tools_unread else [])
+    # A transcript has the traced calls too, unless compression has dropped them. So the larger count is
+    # right.
+    query = """SELECT tool, max(calls), max(failures) FROM tool_uses WHERE session_id = ? GROUP BY tool
+               ORDER BY 2 DESC, 1"""
+    return [ToolTotal(*row) for row in history.store.execute(query, (session.id,))]
