@@ -67,7 +67,9 @@ def _traced(history: History, session: SessionView) -> list[Call]:
     stack = [(span, 0) for span in reversed(children[None])]
     while stack:
         span, depth = stack.pop()
-        duration = None if span.error_type == names.PROCESS_ENDED else span.end_ns - span.start_ns
+        # A killed turn lasted at least until its last record, but a killed call may have hung for any time.
+        is_unknown = span.error_type == names.PROCESS_ENDED and span.operation != names.TURN
+        duration = None if is_unknown else span.end_ns - span.start_ns
         calls.append(Call(span.operation, span.name, depth, span.start_ns, duration, span.attributes))
         stack += [(child, depth + 1) for child in reversed(children[span.span_id])]
     return calls

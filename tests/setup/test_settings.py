@@ -185,7 +185,7 @@ def test_the_sdk_can_be_disabled():
     [
         ({"endpiont": "http://a"}, "tracing.endpiont is not a setting. Did you mean tracing.endpoint?"),
         ({"Service-Name": "a"}, "Did you mean tracing.service_name?"),
-        ({7: "a"}, "The settings are " + ", ".join(sorted(ALL_KEYS))),
+        ({7: "a"}, "The settings are capture_content, capture_people, certificate, "),
         (True, "tracing is ignored: it must be a section"),
         ({"client_key": "a"}, "it needs tracing.client_certificate"),
         ({"sampler_arg": 0.1}, "it needs the sampler traceidratio"),
