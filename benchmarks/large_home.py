@@ -21,6 +21,7 @@ from benchmarks.history import STATE_DB_TABLES
 from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.model.spans import Source, new_span_id
+from hermes_tracing.model.values import Attributes
 from hermes_tracing.recording import journal
 from hermes_tracing.util import clock
 
@@ -29,6 +30,7 @@ SOURCE = Source({"service.name": "hermes-agent", "host.name": "bench"}, "0.1.0")
 # The same in a home of any size, so that "the last day" is the same amount of work.
 SESSIONS_PER_DAY = 300
 _FAMILY = (SessionType.SUBAGENT, SessionType.REVIEW_AGENT, SessionType.COMPRESSION_SPLIT)
+_EDIT = {names.TOOL_NAME: "skill_manage", names.SKILL_NAME: "deploy", names.TOOL_CHANGED: True}
 _CALLS = 4
 """A session has ten spans: its own, a turn, and this many model calls and tool calls."""
 
@@ -96,15 +98,15 @@ def _identities(count: int) -> Iterator[Identity]:
 
 
 def _records(session: Identity) -> Iterator[list[object]]:
-    def start(parent: str, name: str, at: int, attributes: dict[str, object]) -> list[object]:
+    def start(parent: str, name: str, at: int, attributes: Attributes) -> list[object]:
         ids = (new_span_id(), session.start_ns + at * clock.SECOND, session.trace_id, parent)
         return [journal.START, *ids, name, session.shared_attributes, attributes, []]
 
-    def end(started: list[object], at: int, attributes: dict[str, object]) -> list[object]:
+    def end(started: list[object], at: int, attributes: Attributes) -> list[object]:
         return [journal.END, started[1], session.start_ns + at * clock.SECOND, attributes]
 
     yield [journal.SESSION, session.to_record()]
-    yield (turn := start(session.span_id, f"{names.TURN} {session.type}", 0, {}))
+    yield (turn := start(session.span_id, f"{names.TURN} {session.type}", 0, {names.OPERATION: names.TURN}))
     spent = {
         names.INPUT_TOKENS: 9000,
         names.OUTPUT_TOKENS: 200,
@@ -117,7 +119,7 @@ def _records(session: Identity) -> Iterator[list[object]]:
         yield (
             call := start(str(turn[1]), f"{names.TOOL} read_file", at + 20, {names.TOOL_NAME: "read_file"})
         )
-        yield end(call, at + 21, {})
+        yield end(call, at + 21, _EDIT if session.type is SessionType.REVIEW_AGENT and not at else {})
     yield end(turn, 30 * _CALLS, {})
 
 

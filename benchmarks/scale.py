@@ -15,6 +15,15 @@ SIZES = (100_000, 10_000)
 _ROUNDS = 7
 # ID stands for a subagent's id.
 _QUESTIONS = ("show ID", "tree ID", "list --limit 20", "usage --since 1d")
+_OPERATORS_QUESTIONS = (
+    "changes --limit 20 --diff",
+    "usage --by job --since 1d --compare",
+    "tools --since 1d",
+    "watch",
+    "list --job job1 --limit 20",
+    "list --person ann --limit 20",
+    "list --active-since 1d",
+)
 
 
 class Home:
@@ -60,8 +69,11 @@ def first_command(large: Home, small: Home, release: dict[str, str]) -> Iterator
 
 def questions(large: Home, small: Home) -> Iterator[str]:
     peak = 0.0
-    for when, ask in (("", Home.ask), (", just after a new turn", Home.ask_after_a_turn)):
-        for question in _QUESTIONS:
+    for when, ask, asked in (
+        ("", Home.ask, _QUESTIONS + _OPERATORS_QUESTIONS),
+        (", just after a new turn", Home.ask_after_a_turn, _QUESTIONS),
+    ):
+        for question in asked:
             runs = [(ask(large, question), ask(small, question)) for _ in range(_ROUNDS)]
             peak = max(peak, *(run.megabytes for run, _ in runs))
             ours, theirs = ([run.seconds for run in side] for side in zip(*runs, strict=True))

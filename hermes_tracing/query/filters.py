@@ -58,10 +58,10 @@ def session_condition(history: History, filters: Filters) -> tuple[str, Paramete
     if set(filters.statuses) == {"running"}:
         conditions.append(IS_RUNNING)  # which finds them without working out every session's status
     if filters.people:
-        people = person_ids(history, filters.people)
-        senders = one_of("usage.person", people, parameters)
-        began_a_turn = f"SELECT 1 FROM usage WHERE usage.session_id = id AND {senders}"
-        conditions.append(f"({one_of('sessions.person', people, parameters)} OR EXISTS ({began_a_turn}))")
+        is_theirs = one_of("person", person_ids(history, filters.people), parameters)
+        began_a_turn = f"SELECT session_id FROM usage WHERE person != '' AND {is_theirs}"
+        began = f"SELECT id FROM sessions WHERE {is_theirs}"
+        conditions.append(f"id IN ({began} UNION {began_a_turn})")
     for table, column, value in (("tool_uses", "tool", filters.tool), ("edits", "skill", filters.skill)):
         if value is not None:
             read_tool_calls(history, session_rows.with_unread_tools(history.store))

@@ -18,9 +18,6 @@ class Named(NamedTuple):
     id: str
     name: str | None
 
-    def __str__(self) -> str:
-        return f"{self.name} ({self.id})" if self.name and self.name != self.id else self.id
-
 
 def named_json(key: str, named: Named | None) -> Json:
     return {key: named and named.id, f"{key}_name": named and named.name}

@@ -33,6 +33,8 @@ _KEYS = {
     "profile": ":profile",
     "purpose": "purpose",
 }
+# With these, the calls of one session can be in several groups.
+_BY_CALL = ("model", "day", "person", "purpose")
 _NAMED = {"job": "job_name", "person": "person_name", "family": "title"}
 
 
@@ -110,13 +112,21 @@ def _totals(histories: Sequence[History], filters: Filters, by: str) -> tuple[di
     for history in histories:
         source, parameters = _source(history, filters)
         parameters["profile"] = profile_name(history.home)
-        query = f"SELECT {_KEYS[by]}, count(DISTINCT session_id), {SUMS} FROM {source} GROUP BY 1"
-        for key, count, *sums in history.store.execute(query, parameters):
+        # The session under which Hermes counts untraced reviews is not a review itself.
+        session = (
+            f"CASE WHEN purpose != '{REVIEW}' THEN session_id END"
+            if by in ("type", "origin")
+            else "session_id"
+        )
+        query = f"SELECT {_KEYS[by]}, count(DISTINCT {session}), {SUMS} FROM {source} GROUP BY 1"
+        found = history.store.execute(query, parameters).fetchall()
+        for key, count, *sums in found:
             parts[key].append(Total(Spend(*sums), count))
-        # A session's calls can be in several groups.
-        sessions += history.store.execute(
-            f"SELECT count(DISTINCT session_id) FROM {source}", parameters
-        ).fetchone()[0]
+        if by in _BY_CALL:
+            found = history.store.execute(
+                f"SELECT NULL, count(DISTINCT session_id) FROM {source}", parameters
+            ).fetchall()
+        sessions += sum(row[1] for row in found)
     totals = {
         key: Total(add_up(t.spend for t in each), sum(t.sessions for t in each))
         for key, each in parts.items()

@@ -129,7 +129,9 @@ CREATE TABLE sessions (
 CREATE INDEX sessions_by_start ON sessions (start_ns);
 CREATE INDEX sessions_by_activity ON sessions (active_ns);
 CREATE INDEX sessions_by_job ON sessions (cron_job, start_ns) WHERE cron_job IS NOT NULL;
-CREATE INDEX sessions_by_person ON sessions (recorded_person, start_ns) WHERE recorded_person IS NOT NULL;
+CREATE INDEX sessions_by_person ON sessions (person) WHERE person IS NOT NULL;
+CREATE INDEX sessions_by_first_speaker ON sessions (recorded_person, start_ns)
+WHERE recorded_person IS NOT NULL;
 CREATE INDEX sessions_by_parent ON sessions (claimed_parent_id) WHERE claimed_parent_id IS NOT NULL;
 CREATE INDEX sessions_by_family ON sessions (family_id);
 CREATE INDEX sessions_with_unread_tools ON sessions (active_ns) WHERE tools_unread;
@@ -158,6 +160,7 @@ CREATE TABLE usage (
     PRIMARY KEY (session_id, minute, model, purpose, person, counted_by)
 ) WITHOUT ROWID;
 CREATE INDEX usage_by_minute ON usage (minute);
+CREATE INDEX usage_by_person ON usage (person) WHERE person != '';
 CREATE INDEX untraced_usage ON usage (purpose, minute) WHERE counted_by = 2 AND calls;
 
 CREATE TABLE tool_uses (

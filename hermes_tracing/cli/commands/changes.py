@@ -41,7 +41,7 @@ def _lines(change: Change) -> Iterator[Line]:
     for label in describe.labels(change.session._replace(person=None)):
         yield from indented(label)
     if change.asked_by:
-        yield from indented(f"asked by {change.asked_by}")
+        yield from indented(f"asked by {describe.named(*change.asked_by)}")
     for line in (change.diff or "").splitlines():
         yield ["    ", (line.expandtabs(), _DIFF_STYLES.get(line[:1], ""))]
     if change.diff_note:

@@ -6,7 +6,7 @@ from hermes_tracing.cli.filters import filters_of
 from hermes_tracing.cli.main import UsageError
 from hermes_tracing.cli.reading import no_sessions, whole_homes
 from hermes_tracing.cli.render.layout import display, print_json
-from hermes_tracing.cli.render.output import say
+from hermes_tracing.cli.render.output import complain, say
 from hermes_tracing.cli.render.usage import usage_table
 from hermes_tracing.query.usage import usage
 
@@ -19,6 +19,8 @@ def run(options: argparse.Namespace) -> int:
         raise UsageError("--compare cannot be used with --by day, because no day is in both periods.")
     options.all_profiles |= options.by == "profile"
     with whole_homes(options) as histories:
+        for problem in dict.fromkeys(each for history in histories for each in history.settings.problems):
+            complain(problem)  # since it may be about the prices
         answer = usage(histories, filters, options.by, compare=options.compare)
         if options.json:
             print_json(answer.to_json())

@@ -85,6 +85,10 @@ def labels(session: SessionView) -> list[str]:
     ] + profile
 
 
+def named(key: str, name: str | None) -> str:
+    return f"{shortened(name, _LONGEST_NAME)} ({key})" if name and name != key else key
+
+
 def change_phrase(change: ChangeCount) -> str:
     edit = change.edit
     target = "user profile" if edit.memory == "user" else "memory" if edit.memory else f"skill {edit.skill}"

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from hermes_tracing.cli.render import describe
-from hermes_tracing.cli.render.layout import Line, Row, table, wrapped
+from hermes_tracing.cli.render.layout import Line, Row, shortened, table, width, wrapped
 from hermes_tracing.cli.render.tree import activity_phrases
 from hermes_tracing.model.lineage import UNKNOWN
 from hermes_tracing.query.details import Details, StarterKind
 from hermes_tracing.query.failures import reason_for
-from hermes_tracing.query.forms import Named
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.util.text import counted
 
@@ -60,7 +59,7 @@ def _facts(details: Details) -> dict[str, Sequence[Line]]:
         lineage.candidates and f"may be {' or '.join(lineage.candidates)}",
     ]
     qualifier = ", ".join(each for each in qualifiers if isinstance(each, str) and each)
-    chain = _shortened([describe.name_of(each) for each in details.ancestors])
+    chain = _abridged([describe.name_of(each) for each in details.ancestors])
     if lost_parent := [session, *details.ancestors][-1].lineage.parent_id:
         chain.append([f"{lost_parent} (no longer on record)"])
     origin: list[Line] = []
@@ -76,7 +75,7 @@ def _facts(details: Details) -> dict[str, Sequence[Line]]:
         *(describe.change_phrase(each).removeprefix("changed ") for each in details.changes), style="yellow"
     )
     return {
-        "Title": _said(session.title),
+        "Title": [[shortened(session.title, width() - _MARGIN)]] if session.title else [],
         "Type": [[describe.type_part(session.type), f" ({qualifier})" if qualifier else ""]],
         "Source": _said(lineage.evidence),
         "Started by": [*chain, *_said(_starter_phrase(details)), *origin],
@@ -87,8 +86,8 @@ def _facts(details: Details) -> dict[str, Sequence[Line]]:
         "Status": _said(
             status, *(words for words, _ in (activity_phrases(session.activity) if session.activity else ()))
         ),
-        "Failed turns": _shortened(_said(*failures, style="red")),
-        "Children": _shortened([describe.name_of(child) for child in details.children]),
+        "Failed turns": _abridged(_said(*failures, style="red")),
+        "Children": _abridged([describe.name_of(child) for child in details.children]),
         "Changed": changes or [["no skill or memory"]],
         "Tools": _said(", ".join(tools)),
         "Own spend": _said(describe.spend_sentence(session.spend)),
@@ -104,7 +103,7 @@ def _facts(details: Details) -> dict[str, Sequence[Line]]:
 def _starter_phrase(details: Details) -> str:
     kind, platform, facts = details.starter
     if kind is StarterKind.CRON_JOB:
-        return f"cron job {Named(facts['cron_job_id'], facts.get('job_name'))}"
+        return f"cron job {describe.named(facts['cron_job_id'], facts.get('job_name'))}"
     where = f" on {platform}" if platform else ""
     if kind is StarterKind.UNKNOWN:
         if any(each.has_row for each in (details.session, *details.ancestors)):
@@ -112,13 +111,15 @@ def _starter_phrase(details: Details) -> str:
         return f"unknown: state.db has no readable row for this conversation{where}"
     if kind not in (StarterKind.PERSON, StarterKind.CHAT):
         return f"Hermes's {kind}"
-    who = [f"user {Named(facts['user_id'], facts.get('user_name'))}"] if "user_id" in facts else []
-    who += [f"chat {Named(facts['chat_id'], facts.get('display_name'))}"] if "chat_id" in facts else []
+    who = [f"user {describe.named(facts['user_id'], facts.get('user_name'))}"] if "user_id" in facts else []
+    who += (
+        [f"chat {describe.named(facts['chat_id'], facts.get('display_name'))}"] if "chat_id" in facts else []
+    )
     who += [f"thread {facts['thread_id']}"] if "thread_id" in facts else []
     return ", ".join(who) + where
 
 
-def _shortened(lines: list[Line]) -> list[Line]:
+def _abridged(lines: list[Line]) -> list[Line]:
     if len(lines) <= _LISTED + 1:
         return lines
     return [*lines[: _LISTED // 2], [(f"and {len(lines) - _LISTED:,} more", "dim")], *lines[-_LISTED // 2 :]]

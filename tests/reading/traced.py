@@ -1,0 +1,68 @@
+"""Write journals by hand, for sessions whose times, failures or prices real Hermes cannot be made to give."""
+
+from hermes_tracing.model import names
+from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.model.spans import Source, new_span_id
+from hermes_tracing.recording import journal
+from hermes_tracing.store.identities import Identities
+from hermes_tracing.util import clock
+from hermes_tracing.util.folder import Folder
+from tests.history.homes import at
+
+
+def chat(model="m", tokens=(1000, 100), cost=0.5, **more):
+    attributes = {
+        names.REQUEST_MODEL: model,
+        **{key.replace("__", "."): value for key, value in more.items()},
+    }
+    if tokens:
+        attributes |= {names.INPUT_TOKENS: tokens[0], names.OUTPUT_TOKENS: tokens[1]}
+        attributes.setdefault(names.COST_STATUS, "unknown" if cost is None else "estimated")
+        attributes[names.COST_USD] = cost
+    return f"chat {model}", attributes, 1
+
+
+def tool(name, seconds=1, error=None):
+    return f"execute_tool {name}", {names.TOOL_NAME: name, names.ERROR_TYPE: error}, seconds
+
+
+class Traced:
+    def __init__(self, home, version="9.0"):
+        self._folder, self._source = Folder(home.path), Source({}, version)
+        self.journal = journal.Journal(self._folder, self._source)
+
+    def session(self, session_id, minute, kind="user", parent=None, **details):
+        details = {key.replace("__", "."): value for key, value in details.items()}
+        start_ns = int(at(minute).timestamp() * clock.SECOND)
+        identity = Identity.new(
+            session_id,
+            SessionType(kind),
+            source=self._source,
+            parent=parent,
+            details=details,
+            start_ns=start_ns,
+        )
+        self.journal.append([journal.SESSION, Identities(self._folder).publish(identity).to_record()])
+        return identity
+
+    def turn(self, session, minute, *calls, error=None, hanging=None, **attributes):
+        """With `hanging`, the turn and that last call are left open."""
+        now = int(at(minute).timestamp() * clock.SECOND)
+
+        def start(parent, name, attributes):
+            record = [journal.START, new_span_id(), now, session.trace_id, parent, name]
+            self.journal.append([*record, session.shared_attributes, attributes, []])
+            return record[1]
+
+        attributes = {key.replace("__", "."): value for key, value in attributes.items()}
+        turn = start(
+            session.span_id, f"invoke_agent {session.type}", {names.OPERATION: names.TURN, **attributes}
+        )
+        for name, facts, seconds in calls:
+            call = start(turn, name, facts)
+            now += seconds * clock.SECOND
+            self.journal.append([journal.END, call, now, {}])
+        if hanging:
+            start(turn, *hanging[:2])
+        else:
+            self.journal.append([journal.END, turn, now, {names.ERROR_TYPE: error}])
