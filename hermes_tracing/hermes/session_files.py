@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 from datetime import datetime
 from enum import StrEnum
@@ -28,6 +29,8 @@ _PREFIX, _SUFFIX = "session_", ".json"
 _HEAD_BYTES = 4096
 _TAIL_BYTES = (8192, 131_072)
 _TOOLS_DENIED_TO_SUBAGENTS = frozenset({"clarify", "memory", "send_message"})
+# Until 0.14 this line of the system prompt also gave the time of day. Files carry no version number.
+_START_WITHOUT_TIME = re.compile(r"\nConversation started: [^\n:]*\d{4}(?: \([^\n]*\))?$", re.MULTILINE)
 _TYPES = frozenset(kind.value for kind in SessionType)
 
 
@@ -52,7 +55,7 @@ class FileKeys(NamedTuple):
     trace_id: str | None
     span_id: str | None
     evidence: str | None
-    """Only `backfill` gives any."""
+    """Only the keys that `backfill` wrote have this."""
 
 
 class Body(NamedTuple):
@@ -69,9 +72,15 @@ class Body(NamedTuple):
     kept_replies: list[str]
     last_prompt: str | None
     last_reply: str | None
-    """Both leave out a turn that reads like a review's."""
+    """This and ``last_prompt`` ignore a last turn that looks like a review."""
     review_prompt: str | None
     review_kind: str | None
+    turns: list[str]
+    """For each turn, a digest of the conversation up to its end."""
+    replayed: str | None
+    """The same for the messages before the review's prompt."""
+    is_from_0_15_or_later: bool
+    """False also if the file does not show which Hermes wrote it."""
 
 
 class OldFile(NamedTuple):
@@ -128,7 +137,7 @@ def version_of(status: os.stat_result) -> str:
 
 
 def local_time(text: str | None) -> datetime | None:
-    """Hermes writes naive local times. One that has a zone is brought into line with those."""
+    """Parse a time as naive local time, which is what Hermes writes. A time with a zone is converted."""
     try:
         time = datetime.fromisoformat(text or "")
         time = time.astimezone().replace(tzinfo=None) if time.tzinfo else time
@@ -159,7 +168,7 @@ def read_file(path: str, *, whole: bool = False) -> OldFile:
         _ending(messages[-1]) if messages else None,
         not content.keys().isdisjoint(LINEAGE_KEYS),
         _stamp(content),
-        None if head else _body(messages, content.get("tools")),
+        None if head else _body(messages, content.get("tools"), content.get("system_prompt")),
     )
 
 
@@ -225,7 +234,7 @@ def _stamp(content: dict[str, Any]) -> FileKeys | None:
     return FileKeys._make(value and clean_text(value) for value in values)
 
 
-def _body(messages: list[Message], tools: object) -> Body:
+def _body(messages: list[Message], tools: object, system_prompt: object) -> Body:
     def digest_at(position: int) -> str:
         return transcripts.digest(transcripts.text_of(messages[position]))
 
@@ -233,6 +242,7 @@ def _body(messages: list[Message], tools: object) -> Body:
     prompts = transcripts.prompt_positions(messages)
     review = transcripts.review_position(messages, prompts)
     own = prompts if review is None else prompts[: prompts.index(review)]
+    turns = transcripts.turn_digests(messages[:review])
     return Body(
         *opening,
         any(_tool_name(tool) in _TOOLS_DENIED_TO_SUBAGENTS for tool in tools)
@@ -247,6 +257,9 @@ def _body(messages: list[Message], tools: object) -> Body:
         transcripts.last_reply(messages[:review]),
         None if review is None else digest_at(review),
         None if review is None else transcripts.review_kind(messages[review]),
+        turns,
+        turns[-1] if turns and review is not None else None,
+        isinstance(system_prompt, str) and bool(_START_WITHOUT_TIME.search(system_prompt)),
     )
 
 

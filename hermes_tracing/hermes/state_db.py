@@ -234,6 +234,9 @@ class StateDb:
         messages = self._messages("session_id = ? AND role = 'user'", session_id)
         return {transcripts.digest(transcripts.text_of(message)) for message in messages}
 
+    def turn_digests(self, session_id: str) -> list[str]:
+        return transcripts.turn_digests(self._messages("session_id = ? AND role != 'tool'", session_id))
+
     def messages(self, session_id: str) -> list[Message]:
         return self._messages("session_id = ?", session_id)
 

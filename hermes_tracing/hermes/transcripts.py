@@ -104,6 +104,25 @@ def goals_of(messages: Iterable[Message]) -> list[str]:
     return sorted({digest(goal) for goal in goals if isinstance(goal, str)})
 
 
+def turn_digests(messages: Iterable[Message]) -> list[str]:
+    """For each turn, a digest of the whole conversation up to the end of that turn.
+
+    Tool results are left out, because Hermes shortens and redacts them differently in each copy.
+    """
+    digests, so_far, is_empty = [], blake2b(digest_size=8), True
+    for message in messages:
+        role = message.get("role")
+        if role not in ("user", "assistant"):
+            continue
+        if role == "user" and not is_empty:
+            digests.append(so_far.hexdigest())
+        calls = message.get("tool_calls")
+        ids = [call.get("id") for call in calls if isinstance(call, dict)] if isinstance(calls, list) else []
+        so_far.update(f"\0{role}{ids}{text_of(message).strip()}".encode(errors="replace"))
+        is_empty = False
+    return digests if is_empty else [*digests, so_far.hexdigest()]
+
+
 def prompt_positions(messages: Sequence[Message]) -> list[int]:
     return [index for index, message in enumerate(messages) if message.get("role") == "user"]
 

@@ -8,7 +8,7 @@ from hermes_tracing.hermes.home import path_of
 from hermes_tracing.hermes.session_files import Body, FileKeys, OldFile, local_time
 from hermes_tracing.hermes.state_db import Row, StateDb
 from hermes_tracing.hermes.transcripts import Opening
-from hermes_tracing.history import file_rules, row_rules
+from hermes_tracing.history import file_rules, replays, row_rules
 from hermes_tracing.history.file_index import ID, FileIndex
 from hermes_tracing.history.verdicts import OVERWRITER_SUFFIX, time_in_id
 from hermes_tracing.model.lineage import EVIDENCE, Lineage, Provenance, SessionType
@@ -59,7 +59,8 @@ class Records:
     def start_ns(self) -> int | None:
         if self.row and self.row.started_at is not None:
             return int(self.row.started_at * clock.SECOND)
-        # A file's session_start is its agent's: reviews copy it, splits keep it, and /resume leaves it stale.
+        # session_start is when the agent was built. Reviews copy it, splits keep it and /resume does not
+        # update it, so it is used only if it agrees with the time in the id.
         file = self.file
         noted = file and local_time(file.last_updated if self.is_overwriter else file.session_start)
         in_id = time_in_id(self.session_id)
@@ -87,9 +88,7 @@ class Classifier:
             records.stamp = records.stamp or file.stamp
             if lineage := owners.pop(session_id):
                 records.from_file = lineage
-                records.is_last_turn_only = not file.stamp or (
-                    lineage.type is SessionType.REVIEW_AGENT and bool(lineage.parent_id)
-                )
+                records.is_last_turn_only = not file.stamp or _is_stamped_as_a_replay(file)
             elif owners:
                 (records.overwritten_by,) = owners
         if records.is_overwriter and session_rows.is_traced(self._store, records.files[0].held_id):
@@ -116,6 +115,10 @@ class Classifier:
             has_row = self._database.row(file.named_id)
             review = None if has_row else file_rules.judge_mismatch(file, file.body, is_recorded)
             return {clean_text(file.named_id): review} if review else {file.held_id: None}
+        if replays.replayed_by(file) and not self._database.row(file.held_id):
+            review = file_rules.judge_replay(file, replays.originals(self._store, file))
+            if review:
+                return {file.held_id: review}
         review = file_rules.judge_last_turn(file, file.body, is_recorded)
         return {file.held_id: None} | ({file.held_id + OVERWRITER_SUFFIX: review} if review else {})
 
@@ -152,9 +155,9 @@ class Classifier:
         return filter(self._can_be_parent, self._files.with_key(key, active_at, without_row=True))
 
     def _can_be_parent(self, file: OldFile) -> bool:
-        """A review's file cannot: it only repeats its parent's messages."""
+        """False for a review's file, which only repeats its parent's messages."""
         if file.stamp:
-            return not (file.stamp.type == SessionType.REVIEW_AGENT and file.stamp.parent_id)
+            return not _is_stamped_as_a_replay(file)
         return next(iter(self.owners_of(file).values())) is None
 
     # The next three make this a row_rules.Transcripts that prefers a file's digests to a query.
@@ -176,6 +179,13 @@ class Classifier:
     def _body_of(self, row: Row) -> Body | None:
         records = self.records_of(row.id)
         return records.file.body if records and records.file else None
+
+
+def _is_stamped_as_a_replay(file: OldFile) -> bool:
+    """Whether the keys are those of a session's review. The curator is a review too, but replays nothing."""
+    stamp = file.stamp
+    is_review = stamp is not None and stamp.type == SessionType.REVIEW_AGENT
+    return is_review and bool(stamp and (stamp.parent_id or (stamp.evidence and file.platform != "curator")))
 
 
 def is_misnamed(file: OldFile) -> bool:

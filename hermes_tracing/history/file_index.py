@@ -2,10 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from hermes_tracing.hermes.session_files import OldFile
+from hermes_tracing.history import replays
 from hermes_tracing.history.verdicts import OVERWRITER_SUFFIX, born_at, local_iso
 from hermes_tracing.model.values import clean_text
 from hermes_tracing.store import record_rows, session_rows
@@ -52,7 +53,7 @@ class FileIndex:
                 yield file
 
     def put(self, file: OldFile) -> None:
-        """Like the next two, this queues the sessions that the change may affect."""
+        """Store a file's facts, and queue the sessions that the change may affect."""
         self.remove(file.name)
         if file.stamp is None:
             state = FileState.UNSTAMPED
@@ -82,11 +83,23 @@ class FileIndex:
         affected.update(record_rows.untraced_children(self._store, file.held_id))
         if body := file.body:
             shared = {START + (file.session_start or ""), EXCHANGE + (body.exchange or "")}
-            # Once for each key is enough, since a file that arrives later queues its own session.
+            # Each key is followed only once in a scan: a file that arrives later queues its own session.
             for key in shared.union(PROMPT + goal for goal in body.goals) - self._requeued:
                 affected.update(record_rows.sessions_with_key(self._store, key))
                 self._requeued.add(key)
         session_rows.enqueue(self._store, Queue.TO_JUDGE, affected)
+        self.requeue_reviews_of(replays.turns_offered_by(file))
+
+    def requeue_reviews_of(self, turns: Iterable[str]) -> None:
+        """Queue the reviews that replayed a conversation up to one of these turns."""
+        for key in {replays.REPLAY + turn for turn in turns} - self._requeued:
+            for review in list(self.with_key(key)):
+                self._requeued.add(key)
+                self.requeue_around(review)
+
+    def end_scan(self) -> None:
+        """Call this before the queued sessions are classified, so that a later change queues them again."""
+        self._requeued.clear()
 
 
 def _ids_in(file: OldFile) -> set[str]:
@@ -104,4 +117,5 @@ def _keys(file: OldFile) -> list[FileKey]:
         born = born_at(file)
         times = born.isoformat() if born else "", local_iso(file.last_updated) or ""
         keys += [FileKey(text, times[0], name, times[1], file.held_id) for text in texts]
+        keys += replays.file_keys(file)
     return keys

@@ -1,18 +1,26 @@
 """What trajectory files say about a session where state.db is silent. docs/history.md lists these rules."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Protocol
 
 from hermes_tracing.hermes.session_files import Body, OldFile, local_time
 from hermes_tracing.history.file_index import EXCHANGE, GOAL, START
-from hermes_tracing.history.verdicts import born_at, by_id_and_platform, local_iso, time_in_id, unknown
+from hermes_tracing.history.verdicts import (
+    ID_RESOLUTION,
+    born_at,
+    by_id_and_platform,
+    local_iso,
+    time_in_id,
+    unknown,
+)
 from hermes_tracing.model.lineage import Lineage, SessionType
 
 USER, SUBAGENT, SPLIT = SessionType.USER, SessionType.SUBAGENT, SessionType.COMPRESSION_SPLIT
 REVIEW = SessionType.REVIEW_AGENT
 
-_ID_RESOLUTION = timedelta(seconds=1)
+# A review makes only a few model calls. A file that was in use for longer is more likely a conversation's.
+_LONGEST_REVIEW = timedelta(minutes=20)
 
 IsRecorded = Callable[[str | None], bool | None]
 """Whether state.db has this prompt for the session that a file holds; ``None`` if it cannot tell."""
@@ -24,8 +32,8 @@ def judge_mismatch(file: OldFile, body: Body, is_recorded: IsRecorded) -> Lineag
     Before 0.15, a review's file holds its parent's id, but so does a file that /new or /resume went on using.
     """
     named, started = time_in_id(file.named_id), local_time(file.session_start)
-    if named and started and named + _ID_RESOLUTION <= started:
-        return None  # a review is made after its parent's start, which it copies
+    if named and started and named + ID_RESOLUTION <= started:
+        return None  # A review's id is never older than the start time that it copies from its parent.
     recorded = is_recorded(body.review_prompt or body.last_prompt)
     if recorded:
         return None
@@ -41,8 +49,27 @@ def judge_mismatch(file: OldFile, body: Body, is_recorded: IsRecorded) -> Lineag
     if body.review_prompt and (is_younger or not started):
         return Lineage(REVIEW, file.held_id, f"{mismatch}, it is younger, and it ends in a review's turn")
     if body.review_prompt or is_younger:
-        return unknown(f"{mismatch}, as after a review but also after /resume", REVIEW, USER)
+        return unknown(f"{mismatch}, which happens both to a review and after /resume", REVIEW, USER)
     return None
+
+
+def judge_replay(file: OldFile, originals: Sequence[str]) -> Lineage | None:
+    """Before 0.13, a review has its own id and no row. ``None`` if the file may be a conversation's.
+
+    ``originals`` are the older sessions that begin with all the messages before the review's prompt.
+    """
+    shape = "it has no row in state.db and its last turn is a review"
+    if len(originals) == 1:
+        evidence = f"{shape}, and only its parent begins with all the messages before that turn"
+        return Lineage(REVIEW, originals[0], evidence)
+    if originals:
+        return Lineage(
+            REVIEW, None, f"{shape}, but several sessions begin with the messages that it replayed"
+        )
+    started, updated = local_time(file.session_start), local_time(file.last_updated)
+    if started and updated and updated - started > _LONGEST_REVIEW:
+        return None
+    return Lineage(REVIEW, None, f"{shape}, but no session on record has the messages that it replayed")
 
 
 def judge_last_turn(file: OldFile, body: Body, is_recorded: IsRecorded) -> Lineage | None:
@@ -73,8 +100,8 @@ def _predecessor(file: OldFile, body: Body, find: FindParents) -> str | None:
     updated = local_time(file.last_updated)
     if not (born and started and updated and started < born):
         return None
-    # Two links of a chain can be born within one second, so the last writes decide their order.
-    until = min(updated, born + _ID_RESOLUTION)
+    # Two splits can begin within the same second, so their files' last writes decide the order.
+    until = min(updated, born + ID_RESOLUTION)
     earlier = [
         (written, each)
         for each in find(f"{START}{file.session_start}")
@@ -86,7 +113,7 @@ def _predecessor(file: OldFile, body: Body, find: FindParents) -> str | None:
     _, last = max(earlier, key=lambda pair: pair[0], default=(None, None))
     if not (last and last.body and last.body.last_prompt in body.kept_prompts):
         return None
-    # The prompt is not enough: it outlasts many compressions, and a session between them may have no file.
+    # Check the reply too. A prompt survives many compressions, and a session in between may have no file.
     return last.held_id if last.body.last_reply in body.kept_replies else None
 
 
@@ -104,7 +131,7 @@ def judge_file(file: OldFile, body: Body, find: FindParents) -> Lineage:
     if body.has_summary:
         if parent_id := _predecessor(file, body, find):
             evidence = (
-                "its file has a summary, a later id, and its parent's start time, last prompt and reply"
+                "its file has a summary, and repeats its parent's start time, last prompt and last reply"
             )
             return Lineage(SPLIT, parent_id, evidence)
         return unknown("it opens with a summary, but nothing on record shows of which session", SPLIT, USER)

@@ -15,6 +15,7 @@ from typing import Any
 from hermes_tracing.hermes.home import path_of
 from hermes_tracing.hermes.session_files import BadFileError, list_session_files, read_file, version_of
 from hermes_tracing.hermes.state_db import Extent, StateDb
+from hermes_tracing.history import replays
 from hermes_tracing.history.file_index import ID, FileIndex
 from hermes_tracing.store import record_rows, session_rows
 from hermes_tracing.store.database import Store, read_note, transaction, write_note
@@ -29,6 +30,8 @@ SLICE = 1000
 LAST_CHANGED = 100
 # A folder's time has a coarse resolution, so a very recent one may not move with the next change.
 _SETTLED_NS = 2_000_000_000
+# The messages of every row that began by this time are in the index of replays.
+_TURNS_INDEXED_TO = "row_turns_indexed_to"
 
 
 class Scan:
@@ -51,10 +54,13 @@ class Scan:
                 session_rows.enqueue_all(store)
                 write_note(store, "state_db_extent", None)
                 write_note(store, "sessions_changed_at", None)
+                write_note(store, _TURNS_INDEXED_TO, None)
                 write_note(store, "history_read_by", __version__)
         self._scan_identities()
         self._scan_rows(thorough)
         self._scan_files(thorough)
+        self._index_older_rows()
+        self._files.end_scan()
 
     def _scan_identities(self) -> None:
         """With spans switched off, a session gets an identity but is in no journal."""
@@ -88,13 +94,41 @@ class Scan:
             rows, known = self._database.rows(batch), record_rows.versions(store, Table.ROWS, batch)
             versions = {key: f"{zlib.crc32(ascii(tuple(row)).encode()):x}" for key, row in rows.items()}
             if changed := [key for key in batch if versions.get(key) != known.get(key)]:
+                indexed_to = read_note(store, _TURNS_INDEXED_TO)
+                turns = {
+                    key: self._database.turn_digests(key) if key in rows else []
+                    for key in changed
+                    if indexed_to and replays.began(key) <= indexed_to
+                }
                 with transaction(store):
+                    self._index_turns(turns)
                     for key in changed:
                         if key in rows:
                             record_rows.put_row(store, key, versions[key], rows[key].parent_id)
                         else:
                             record_rows.remove(store, Table.ROWS, key)
                         self._requeue_around_row(key)
+
+    def _index_older_rows(self) -> None:
+        """Index the rows that may be an old review's parent. A home without such reviews reads no messages."""
+        store = self._store
+        done, needed = read_note(store, _TURNS_INDEXED_TO), replays.newest_review(store)
+        if not needed or (done and needed <= done):
+            return
+        older = [
+            each
+            for each in record_rows.ids(store, Table.ROWS)
+            if (began := replays.began(each)) <= needed and not (done and began <= done)
+        ]
+        for batch in in_batches(older, "Finding the parents of reviews", self._progress):
+            turns = {each: self._database.turn_digests(each) for each in batch}
+            with transaction(store):
+                self._index_turns(turns)
+        write_note(store, _TURNS_INDEXED_TO, needed)
+
+    def _index_turns(self, turns: dict[str, list[str]]) -> None:
+        for session_id, digests in turns.items():
+            self._files.requeue_reviews_of(replays.index_row(self._store, session_id, digests))
 
     def _requeue_around_row(self, session_id: str) -> None:
         affected = [session_id, *record_rows.untraced_children(self._store, session_id)]
@@ -119,7 +153,7 @@ class Scan:
         if self._files.external:
             with transaction(store):
                 self._files.put(self._files.external)
-        # A file without a stamp is judged by comparing it with others, which takes their messages.
+        # An unstamped file is classified by comparing it with the others, so they must be read in full.
         if record_rows.files_in_state(store, FileState.UNSTAMPED, limit=1):
             self._read(record_rows.files_in_state(store, FileState.BACKFILLED_HEAD_ONLY), whole=True)
 

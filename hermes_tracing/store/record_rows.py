@@ -65,7 +65,7 @@ def put_row(store: Store, session_id: str, version: str, parent_id: str | None) 
 
 
 def untraced_children(store: Store, session_id: str) -> list[str]:
-    """Those whose lineage or tool calls are worked out with the help of this session's records."""
+    """The children whose lineage or tool calls depend on this session's records."""
     query = """
         SELECT id FROM hermes_rows WHERE parent_id = :id
             AND NOT EXISTS (SELECT 1 FROM sessions WHERE id = hermes_rows.id AND provenance = 'traced')
@@ -108,6 +108,22 @@ def files_with_key(store: Store, key: str, active_at: str | None, without_row: b
 
 def sessions_with_key(store: Store, key: str) -> list[str]:
     return [each for (each,) in store.execute("SELECT session_id FROM file_keys WHERE key = ?", (key,))]
+
+
+def sessions_born_by(store: Store, key: str, time: str) -> Iterable[str]:
+    query = "SELECT session_id FROM file_keys WHERE key = ? AND born <= ?"
+    return (each for (each,) in store.execute(query, (key, time)))
+
+
+def last_born(store: Store, key: str) -> str | None:
+    born: str | None = store.execute("SELECT max(born) FROM file_keys WHERE key = ?", (key,)).fetchone()[0]
+    return born
+
+
+def updated_of(store: Store, key: str) -> str:
+    """The ``updated`` column of a key that has at most one entry. Empty if it has none."""
+    row = store.execute("SELECT updated FROM file_keys WHERE key = ?", (key,)).fetchone()
+    return str(row[0]) if row else ""
 
 
 def _marks(values: Sequence[Any]) -> str:

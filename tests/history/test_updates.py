@@ -31,8 +31,12 @@ TRANSCRIPTS = [
 MINUTES = range(6)
 
 
-def change(home, chance):
-    minute, other, messages = chance.choice(MINUTES), chance.choice(MINUTES), chance.choice(TRANSCRIPTS)
+# Few enough that reviews with their own id often gain a parent, gain a second one or lose one.
+REPLAYS = [TALK, TALK + turn("aside"), *[TALK + turn(REVIEW_PROMPT, edit("by-review"))] * 2, turn("alone")]
+
+
+def change(home, chance, transcripts):
+    minute, other, messages = chance.choice(MINUTES), chance.choice(MINUTES), chance.choice(transcripts)
     kind = chance.choice(["row", "row", "file", "file", "misnamed file", "delete row", "delete file"])
     if kind in ("row", "delete row"):
         with home.database() as database:
@@ -51,23 +55,24 @@ def change(home, chance):
         (home.sessions / f"session_{id_at(minute)}.json").unlink(missing_ok=True)
     elif kind != "delete row":
         holds = id_at(other) if kind == "misnamed file" else None
-        started, tools = chance.choice([0, minute]), chance.choice([["memory"], []])
+        started, tools = chance.choice([0, minute, minute]), chance.choice([["memory"], []])
         home.file(
             minute,
             messages,
             holds=holds,
             started=started,
-            updated=minute + chance.choice([0.5, 9]),
+            updated=minute + chance.choice([0.5, 9, 60]),
             tools=tools,
         )
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_after_any_changes_the_answers_are_those_of_a_new_store(home, tmp_path, capsys, seed):
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("transcripts", [TRANSCRIPTS, REPLAYS], ids=["all kinds", "old reviews"])
+def test_after_any_changes_the_answers_are_those_of_a_new_store(home, tmp_path, capsys, transcripts, seed):
     chance, fresh = random.Random(seed), Home(tmp_path / "fresh", capsys)
     for _ in range(12):
-        change(home, chance)
-        change(home, chance)
+        change(home, chance, transcripts)
+        change(home, chance, transcripts)
         shutil.rmtree(fresh.path)
         shutil.copytree(home.path, fresh.path, ignore=shutil.ignore_patterns("tracing"))
         ours, theirs = ([each | {"file": None} for each in one.json("tree")] for one in (home, fresh))
