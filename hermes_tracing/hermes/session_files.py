@@ -172,6 +172,17 @@ def read_file(path: str, *, whole: bool = False) -> OldFile:
     )
 
 
+def read_if_stamped(path: str) -> OldFile | None:
+    """Of a file that has no keys near its start, this reads only the first few kilobytes."""
+    try:
+        _checked_status(path)
+        with open(path, "rb") as file:
+            head = file.read(_HEAD_BYTES).replace(b"\0", b"")  # UTF-16 and UTF-32 pad ASCII with zeros
+        return read_file(path) if b'"own_session_id"' in head else None
+    except (OSError, BadFileError):
+        return None
+
+
 def read_messages(path: str) -> list[Message]:
     try:
         _checked_status(path)

@@ -32,6 +32,11 @@ _COPYING_SECONDS = 2
 class StateDbError(OSError):
     """state.db is there, but cannot be read."""
 
+    @property
+    def is_locked(self) -> bool:
+        code = getattr(self.__cause__, "sqlite_errorcode", 0) & 0xFF
+        return code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
 
 class TaskUsage(NamedTuple):
     """What Hermes counted for one task of a session, on one model."""
@@ -195,6 +200,10 @@ class StateDb:
         if not self._select("messages", ["id"], at_once, row.id):
             return False
         return len(self._select("messages", ["id"], answers, row.id)) > row.calls
+
+    def has_reply_before(self, row: Row, time: float) -> bool:
+        condition = f"session_id = ? AND role = 'assistant' AND timestamp < {time} LIMIT 1"
+        return bool(self._select("messages", ["id"], condition, row.id))
 
     def own_replies(self, row: Row) -> int:
         """How many times the model answered, without the answers that were copied from a parent."""

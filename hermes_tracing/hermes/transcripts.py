@@ -43,6 +43,8 @@ class Step(NamedTuple):
     time: float | None
     tool: Attributes | None
     arguments: object = None
+    answered_at: float | None = None
+    """For a prompt, the time of the model's first reply."""
 
 
 def text_of(message: Message) -> str:
@@ -148,24 +150,36 @@ def is_answer(message: Message) -> bool:
 
 
 def steps_of(messages: Iterable[Message], home: Path) -> list[Step]:
-    steps = []
-    unanswered: dict[str, tuple[Attributes, object]] = {}
+    steps: list[Step] = []
+    # Some providers give several calls the same id. Their results come in the order of the calls.
+    unanswered: dict[str, list[Step]] = {}
     for message in messages:
         role, time = message.get("role"), message.get("timestamp")
         time = time if isinstance(time, int | float) else None
         if role == "user" and not _is_summary(message):
             steps.append(Step(digest(text_of(message)), time, None))
-        elif role == "tool" and (asked := unanswered.pop(str(message.get("tool_call_id")), None)):
-            (call, arguments), result = asked, text_of(message)
-            call |= describe_result(call[TOOL_NAME], result)
-            call |= describe_edit(call[TOOL_NAME], arguments, result, ERROR_TYPE in call, home)
+        elif role == "tool" and (waiting := unanswered.get(str(message.get("tool_call_id") or ""))):
+            _add_result(waiting.pop(0), text_of(message), home)
         elif role == "assistant":
+            if steps and not steps[-1].tool and steps[-1].answered_at is None:
+                steps[-1] = steps[-1]._replace(answered_at=time)
+            asked: dict[str, list[Step]] = {}
             for call_id, tool, arguments in _calls(message):
-                call = describe_call(tool, call_id or None, arguments)
-                unanswered[call_id] = call, arguments
                 # The key leaves out the arguments, because compression shortens them in its copy.
-                steps.append(Step(f"{tool} {call_id}", time, call, arguments))
+                step = Step(
+                    f"{tool} {call_id}", time, describe_call(tool, call_id or None, arguments), arguments
+                )
+                steps.append(step)
+                asked.setdefault(call_id, []).append(step)
+            unanswered |= asked
     return steps
+
+
+def _add_result(step: Step, result: str, home: Path) -> None:
+    assert step.tool
+    tool = step.tool[TOOL_NAME]
+    step.tool.update(describe_result(tool, result))
+    step.tool.update(describe_edit(tool, step.arguments, result, ERROR_TYPE in step.tool, home))
 
 
 def _is_summary(message: Message) -> bool:

@@ -1,7 +1,6 @@
 """What an old session did itself: its prompts and tool calls, without those copied from its parent."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,9 +9,9 @@ from hermes_tracing.hermes.session_files import BadFileError, read_messages
 from hermes_tracing.hermes.state_db import StateDb
 from hermes_tracing.hermes.transcripts import Step
 from hermes_tracing.history.classifier import Records
+from hermes_tracing.history.copies import Originals, without_repeats
 from hermes_tracing.history.home_history import History
 from hermes_tracing.model.lineage import SessionType
-from hermes_tracing.model.names import SKILL_NAME
 from hermes_tracing.store import session_rows
 from hermes_tracing.util import clock
 
@@ -31,19 +30,17 @@ def own_steps(history: History, session_id: str) -> list[Step]:
     original = None if records.is_last_turn_only else copied_from(history, session_id)
     if original is None:
         return steps
-    copies = Counter(_identity(step) for step in _recorded_steps(original, history.database))
+    originals = Originals(_recorded_steps(original, history.database))
     own: list[Step] = []
     for step in steps:
         # People repeat themselves, so a prompt counts as a copy only until something new has happened.
-        if copies[_identity(step)] > 0 and (step.tool or not own):
-            copies[_identity(step)] -= 1
-        else:
+        if not ((step.tool or not own) and originals.claim(step)):
             own.append(step)
     return own
 
 
 def in_turns(steps: Iterable[Step]) -> Iterator[Step]:
-    """The steps, with a prompt put in front if they begin with a tool call, as a split's can."""
+    """The steps, always beginning with a prompt. One is added for a split that began in mid-turn."""
     for index, step in enumerate(steps):
         if step.tool and not index:
             yield step._replace(tool=None)
@@ -68,20 +65,18 @@ def copied_from(history: History, session_id: str) -> Records | None:
 
 
 def _recorded_steps(records: Records, database: StateDb) -> list[Step]:
-    """From state.db and the files together, because compression shortens one or the other, by release."""
+    """Merge state.db and the files. Compression shortens one or the other, depending on the release."""
     messages = database.messages(records.session_id) if records.row else []
     steps = transcripts.steps_of(messages, database.home)
     if any(message["compacted"] for message in messages):
         # Compaction in place writes the messages that it keeps a second time.
-        firsts: Mapping[tuple[object, ...], Step] = {_identity(step): step for step in reversed(steps)}
-        steps = [step for step in steps if firsts[_identity(step)] is step]
+        steps = without_repeats(steps)
     for file in records.files:
         with suppress(BadFileError):
-            seen = Counter(_identity(step) for step in steps)
+            seen = Originals(steps)
             is_only_record = not steps
             for step in _steps_in_file(records, file.path, database.home):
-                seen[_identity(step)] -= 1
-                if is_only_record or (step.tool and seen[_identity(step)] < 0):
+                if is_only_record or (step.tool and not seen.claim(step)):
                     steps.append(step)
     return steps
 
@@ -96,8 +91,3 @@ def _steps_in_file(records: Records, path: str, home: Path) -> list[Step]:
         else:
             messages = messages[:review]
     return transcripts.steps_of(messages, home)
-
-
-def _identity(step: Step) -> tuple[object, ...]:
-    # Some providers number their calls afresh in each reply, so the id alone will not do.
-    return step.key, step.tool and step.tool.get(SKILL_NAME)

@@ -1,17 +1,19 @@
 """Make inferred lineage final: as identities, as keys in old files, and as spans."""
 
-import re
 import sqlite3
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from hermes_tracing.hermes.session_files import OldFile
+from hermes_tracing.hermes.transcripts import Step
 from hermes_tracing.history.activity import own_steps
 from hermes_tracing.history.classifier import Records
 from hermes_tracing.history.home_history import History
 from hermes_tracing.history.old_identities import IdentityMaker
 from hermes_tracing.history.old_spans import spans_of
+from hermes_tracing.history.pending import with_reserved_ids
+from hermes_tracing.history.recovery import are_valid_ids
 from hermes_tracing.model.lineage import Identity
 from hermes_tracing.model.spans import Source
 from hermes_tracing.store import session_rows, span_rows
@@ -23,7 +25,6 @@ from hermes_tracing.util.progress import in_batches
 
 # Each file is synced to disk before it replaces the original, and those waits can overlap.
 _WRITERS = 8
-_IDS = re.compile(r"[0-9a-f]{32} [0-9a-f]{16}")
 
 
 @dataclass
@@ -82,7 +83,7 @@ class Backfill:
         for batch in in_batches(work, "Reconstructing spans", history.progress):
             identities = filter(None, map(self._identity, batch))
             made = {
-                each.session_id: spans_of(each, own_steps(history, each.session_id)) for each in identities
+                each.session_id: spans_of(each, self._untraced_steps(each.session_id)) for each in identities
             }
             with transaction(store):
                 new = [each for key, each in made.items() if session_rows.mark_reconstructed(store, key)]
@@ -94,10 +95,14 @@ class Backfill:
         return sessions, spans
 
     def _lacks_spans(self, session_id: str) -> bool:
-        store = self._history.store
-        row = session_rows.read(store, session_id)
-        has_traced_turns = (row and row["turns"]) or session_rows.is_running(store, session_id)
-        return not (has_traced_turns or session_rows.has_reconstructed_spans(store, session_id))
+        if session_rows.has_reconstructed_spans(self._history.store, session_id):
+            return False
+        # A session that ran while state.db was unreadable has its turns, but may lack its own span.
+        return not has_traced_turns(self._history, session_id) or bool(self._identities.reserved(session_id))
+
+    def _untraced_steps(self, session_id: str) -> list[Step]:
+        ran_live = self._identities.reserved(session_id)
+        return [] if ran_live else own_steps(self._history, session_id)
 
     def _identity(self, session_id: str) -> Identity | None:
         """Publish the session, after its ancestors. A session of unknown lineage gets no identity."""
@@ -120,7 +125,21 @@ class Backfill:
         parent = None if row["is_top"] else self._published.get(row["parent_id"])
         facts = {name: row[name] for name in ("start_ns", "platform", "review_kind")}
         identity = self._maker.make(row["id"], lineage, parent, **facts)
-        return self._identities.publish(with_ids(identity, row["trace_id"], row["span_id"]))
+        if reserved := self._identities.reserved(row["id"]):
+            identity = with_reserved_ids(identity, reserved)
+        identity = with_ids(identity, row["trace_id"], row["span_id"])
+        # A traced session that is known only from its file has had its span sent, with other content.
+        return self._identities.publish(identity) if lineage.is_reconstructed else identity
+
+
+def has_traced_turns(history: History, session_id: str) -> bool:
+    """The spans are checked too, because a turn is not counted if it ends before its session has a row."""
+    row = session_rows.read(history.store, session_id)
+    return (
+        bool(row and row["turns"])
+        or session_rows.is_running(history.store, session_id)
+        or session_rows.has_traced_turn_span(history.spans, session_id)
+    )
 
 
 def untraced_sessions(history: History) -> Iterator[tuple[sqlite3.Row, Records | None]]:
@@ -132,13 +151,13 @@ def untraced_sessions(history: History) -> Iterator[tuple[sqlite3.Row, Records |
 def files_to_stamp(row: sqlite3.Row, records: Records | None) -> list[OldFile]:
     if not (records and session_rows.lineage_in(row).type and row["start_ns"]) or records.is_overwriter:
         return []
-    # A file that a review overwrote has two authors, and the keys of either one would mislead.
+    # A file that a review overwrote holds two sessions, so the keys of either one would mislead.
     return [file for file in records.files[bool(records.overwritten_by) :] if not file.has_lineage_keys]
 
 
 def with_ids(identity: Identity, trace_id: str | None, span_id: str | None) -> Identity:
     """Keep the ids in a session's file, which may come from another home or have outlived our folder."""
-    if not (trace_id and span_id and _IDS.fullmatch(f"{trace_id} {span_id}")):
+    if not (trace_id and span_id and are_valid_ids(trace_id, span_id)):
         return identity
     parent_span_id = identity.parent_span_id if identity.trace_id == trace_id else None
     return replace(identity, trace_id=trace_id, span_id=span_id, parent_span_id=parent_span_id)

@@ -48,7 +48,7 @@ def file_keys(file: OldFile) -> list[FileKey]:
 
 
 def began(session_id: str) -> str:
-    """The time in the id, as text that sorts. It is empty, and so earlier than any other, if there is none."""
+    """The time in the id, as text that sorts. An id without a time gives "", which sorts first."""
     time = time_in_id(session_id)
     return time.isoformat() if time else ""
 

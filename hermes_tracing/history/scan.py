@@ -110,7 +110,7 @@ class Scan:
                         self._requeue_around_row(key)
 
     def _index_older_rows(self) -> None:
-        """Index the rows that may be an old review's parent. A home without such reviews reads no messages."""
+        """Index the rows that may be an old review's parent. Most homes have no such review."""
         store = self._store
         done, needed = read_note(store, _TURNS_INDEXED_TO), replays.newest_review(store)
         if not needed or (done and needed <= done):

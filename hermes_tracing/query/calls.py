@@ -41,7 +41,9 @@ def calls_of(history: History, session: SessionView) -> list[Call]:
     calls = []
     for step in in_turns(own_steps(history, session.id)):
         time_ns = time_of(step)
-        if cutoff and (time_ns is None or time_ns >= cutoff):
+        # A prompt can be dated just before its turn's span starts, so the time of its answer decides.
+        latest_ns = time_of(step._replace(time=step.answered_at)) or time_ns
+        if cutoff and (latest_ns is None or latest_ns >= cutoff):
             break
         if step.tool:
             calls.append(

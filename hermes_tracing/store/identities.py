@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from hermes_tracing.model.lineage import Identity, NewerFormatError
@@ -17,6 +18,8 @@ from hermes_tracing.util.files import create_once, open_private, write_atomicall
 from hermes_tracing.util.folder import Folder
 
 SHARDS = [f"{number:02x}" for number in range(256)]
+# Segments count from 1. A record with this number only reserves ids, and says nothing about lineage.
+_RESERVATION = 0
 
 
 class Identities:
@@ -39,6 +42,21 @@ class Identities:
         if winner is None:  # a power cut left the file empty
             write_atomically(path, [data])
         return winner or identity
+
+    def reserve(self, identity: Identity) -> Identity:
+        """Set aside ids for a session that cannot be published yet. Returns the first ones set aside."""
+        return replace(self.publish(replace(identity, segment=_RESERVATION)), segment=1)
+
+    def reserved(self, session_id: str) -> Identity | None:
+        found = self.find(session_id, _RESERVATION)
+        return found and replace(found, segment=1)
+
+    def correct(self, identity: Identity) -> None:
+        """Replace a published identity. The last record in an archive outranks all others."""
+        path = self._path(identity.session_id, identity.segment)
+        self._append(path.parent.name, {path: identity})
+        if path.exists():
+            write_atomically(path, [json.dumps(identity.to_record()).encode()])
 
     def restore(self, identities: Iterable[Identity]) -> None:
         """Publish those that a full or read-only disk refused when their sessions began."""
@@ -69,18 +87,25 @@ class Identities:
     def archive(self, shard: str, identities: dict[Path, Identity]) -> None:
         """Move these files of one shard into its archive. Safe to repeat, and to run in several processes."""
         archived = _records_in(_contents(self._archive(shard)))
-        # Each record starts with a line break, so one that a kill tore cannot run into the next.
+        new = {
+            path: identity
+            for path, identity in identities.items()
+            if not _parse_if_known(archived.get(path.stem.encode(), b""))
+        }
+        self._append(shard, new)
+        for path in identities:
+            path.unlink(missing_ok=True)
+
+    def _append(self, shard: str, identities: dict[Path, Identity]) -> None:
+        # Each record starts with a line break, so a half-written one cannot run into the next.
         lines = "".join(
             f"\n{path.stem} {json.dumps(identity.to_record(), separators=(',', ':'))}"
             for path, identity in identities.items()
-            if not _parse_if_known(archived.get(path.stem.encode(), b""))
         )
         with os.fdopen(open_private(self._archive(shard), os.O_WRONLY | os.O_APPEND), "ab") as file:
             file.write(lines.encode())
             file.flush()
             os.fsync(file.fileno())
-        for path in identities:
-            path.unlink(missing_ok=True)
 
     def _archived(self, path: Path) -> Identity | None:
         data = _contents(self._archive(path.parent.name))

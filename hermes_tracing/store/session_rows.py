@@ -56,7 +56,7 @@ def delete(store: Store, session_id: str) -> None:
 def publish(store: Store, identities: Iterable[Identity]) -> None:
     """Make these sessions' lineage final. The first identity that a session gets is the one that stays."""
     for identity in identities:
-        if identity.segment > 1:
+        if identity.segment != 1:
             continue
         columns = lineage_columns(identity.lineage) | {
             "is_published": True,
@@ -111,6 +111,12 @@ def is_traced(store: Store, session_id: str) -> bool:
 
 def is_running(store: Store, session_id: str) -> bool:
     return bool(store.execute("SELECT 1 FROM open_spans WHERE session_id = ?", (session_id,)).fetchone())
+
+
+def has_traced_turn_span(store: Store, session_id: str) -> bool:
+    # Only reconstructed spans are kept until they are sent.
+    query = "SELECT 1 FROM spans WHERE session_id = ? AND NOT keep_until_sent AND name LIKE ?"
+    return bool(store.execute(query, (session_id, f"{names.TURN} %")).fetchone())
 
 
 def untraced(store: Store) -> list[str]:

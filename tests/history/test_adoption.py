@@ -1,5 +1,10 @@
 """A session from before the plugin, as a live agent takes it up."""
 
+import json
+import shutil
+from contextlib import contextmanager
+from datetime import datetime
+
 import pytest
 
 from hermes_tracing.history.adoption import adopt
@@ -8,6 +13,7 @@ from hermes_tracing.recording.recorder import Recorder
 from hermes_tracing.settings import Settings
 from hermes_tracing.util.folder import Folder
 from tests.history.homes import COMMAND, SUMMARY, at, id_at, turn
+from tests.support.hermes import wait_until
 
 TALK = turn("hello")
 NO_CALLS = {"api_call_count": 0, "input_tokens": 0, "output_tokens": 0}
@@ -54,13 +60,75 @@ def test_a_cycle_ends_the_walk(home, recorder):
     assert (session.type, session.parent_id) == ("user", None)
 
 
-def test_there_is_nothing_to_adopt_without_a_past_or_a_usable_database(home, recorder):
+def test_there_is_nothing_to_adopt_without_a_past(home, recorder):
     assert adopt(recorder, home.path, "no-database") is None
     assert adopt(recorder, home.path, home.row(0, **NO_CALLS)) is None
     assert adopt(recorder, home.path, "no-row \ud800") is None
-    old = home.row(1, TALK)
+
+
+@contextmanager
+def locked(home):
     with home.database() as database:
         database.executescript("PRAGMA journal_mode = DELETE; BEGIN EXCLUSIVE")
-        assert adopt(recorder, home.path, old) is None
+        yield
+
+
+@pytest.mark.parametrize("parent_is_published", [False, True])
+def test_a_locked_database_leaves_the_lineage_open_until_it_can_be_read(home, recorder, parent_is_published):
+    root = home.row(0, TALK, ended=(5, "compression"))
+    split = home.row(5, [SUMMARY, *TALK], parent=root)
+    if parent_is_published:
+        adopt(recorder, home.path, root)
+    with locked(home):
+        session = adopt(recorder, home.path, split)
+        ids = session.ref
+        assert (session.shared_attributes, session.file_keys()) == ({"session.id": split}, {})
+        assert recorder.segment_for_turn(session).ref == adopt(recorder, home.path, split).ref == ids
+        assert recorder.find(split) is None
+    wait_until(session.file_keys, "the lineage")
+    final, parent = recorder.find(split), recorder.find(root)
+    assert (final.type, final.parent_id, final.ref) == ("compression_split", root, ids)
+    assert (session.file_keys(), session.shared_attributes) == (final.file_keys(), final.shared_attributes)
+    if parent_is_published:
+        assert (final.links, final.parent_span_id) == ((parent.ref,), None)
+    else:
+        assert (final.trace_id, final.parent_span_id) == parent.ref
+
+
+def test_a_new_conversation_that_met_a_lock_ends_up_as_a_traced_root(home, recorder):
+    new = home.row(0, **NO_CALLS)
+    with locked(home):
+        session = adopt(recorder, home.path, new)
+        assert adopt(recorder, home.path, "its caller knows", may_defer=False) is None
+    wait_until(session.file_keys, "the lineage")
+    assert (session.type, session.parent_id, session.details[names.PLATFORM]) == ("user", None, "cli")
+    assert names.RECONSTRUCTED not in session.details
+
+
+def test_a_damaged_database_holds_up_only_sessions_that_may_have_a_parent(home, recorder):
+    old = home.row(1, TALK)
+    content = (home.path / "state.db").read_bytes()
     (home.path / "state.db").write_bytes(b"not a database" * 100)
-    assert adopt(recorder, home.path, old) is None
+    for new in (f"{datetime.now():%Y%m%d_%H%M%S}_abc123", "named by a client", "cron_job_20260515_120000"):
+        assert adopt(recorder, home.path, new) is None
+    session = adopt(recorder, home.path, old)
+    assert session.file_keys() == {}
+    (home.path / "repaired").write_bytes(content)
+    (home.path / "repaired").replace(home.path / "state.db")
+    assert wait_until(session.file_keys, "the lineage")["session_type"] == "user"
+
+
+def test_after_the_folder_is_deleted_a_stamped_file_gives_the_ids_and_nothing_is_published(home, recorder):
+    job = home.row(0, TALK, id="cron_nightly_20260515_120000", source="cron", ended=(5, "compression"))
+    split = home.row(5, [SUMMARY], parent=job, source="cron")
+    path = home.file(5, [SUMMARY])
+    home.run("backfill", "--write")
+    shutil.rmtree(home.path / "tracing")
+    with locked(home):
+        session = adopt(recorder, home.path, split)
+    assert session.file_keys().items() <= json.loads(path.read_bytes()).items()
+    assert (session.type, session.origin, recorder.find(split)) == ("compression_split", "cron", None)
+    later = recorder.segment_for_turn(session)
+    assert (later.segment, later.links) == (2, (session.ref,))
+    branch = adopt(recorder, home.path, home.row(9, TALK, parent=split, config={"_branched_from": split}))
+    assert (branch.trace_id, branch.parent_span_id) == session.ref
