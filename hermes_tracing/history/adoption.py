@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import fields, replace
+from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ def adopt(recorder: Recorder, home: Path, session_id: str, *, may_defer: bool = 
 
 
 def adopt_as_parent(recorder: Recorder, home: Path, session_id: str) -> Parent | None:
-    """Like ``adopt``, for a session that is only named as a parent. ``None`` if Hermes has no record of it."""
+    """Like ``adopt``, for a session that is only named as a parent. ``None`` if it is not on record."""
     if known := recover(home, session_id, recorder.source):
         return Parent(known, known.root_id)
     with suppress(StateDbError), _open(home) as database:
@@ -112,7 +113,7 @@ def _is_clearly_new(session_id: str, error: StateDbError) -> bool:
     if generated_at is None:
         return True
     try:
-        import psutil  # Every Hermes has it.
+        psutil = import_module("psutil")  # Every Hermes has it, but it is no dependency of ours.
     except ImportError:
         return False
     started: float = psutil.Process().create_time()

@@ -56,7 +56,7 @@ class Backfill:
                 jobs = [
                     (file, pool.submit(write_stamp, file, identity, evidence))
                     for session_id, evidence, file in batch
-                    if (identity := self._identity(session_id))
+                    if (identity := self.identity_of(session_id))
                 ]
                 stamped = []
                 for file, job in jobs:
@@ -81,7 +81,7 @@ class Backfill:
         work = [each for each in session_rows.untraced(store) if self._lacks_spans(each)]
         sessions = spans = 0
         for batch in in_batches(work, "Reconstructing spans", history.progress):
-            identities = filter(None, map(self._identity, batch))
+            identities = filter(None, map(self.identity_of, batch))
             made = {
                 each.session_id: spans_of(each, self._untraced_steps(each.session_id)) for each in identities
             }
@@ -104,7 +104,7 @@ class Backfill:
         ran_live = self._identities.reserved(session_id)
         return [] if ran_live else own_steps(self._history, session_id)
 
-    def _identity(self, session_id: str) -> Identity | None:
+    def identity_of(self, session_id: str) -> Identity | None:
         """Publish the session, after its ancestors. A session of unknown lineage gets no identity."""
         store = self._history.store
         line: list[sqlite3.Row] = []

@@ -1,7 +1,7 @@
 """Tell whether a prompt or tool call is a copy of another, as compression and /branch make them.
 
-A call's id is not enough, because some providers number their calls afresh in each reply. So the arguments are
-compared too, allowing for what Hermes does to a copy: it shortens long values, and masks secrets in files.
+A call's id is not enough, because some providers number their calls afresh in each reply. So the arguments
+are compared too, allowing for what happens to a copy: long values are shortened, and files mask secrets.
 """
 
 import re

@@ -19,10 +19,16 @@ ID, GOAL, PROMPT, START, EXCHANGE = "id ", "goal ", "prompt ", "start ", "exchan
 
 
 class FileIndex:
-    def __init__(self, store: Store, home: Path, external: OldFile | None = None) -> None:
-        """``external`` is a file from elsewhere, which takes the place of its namesake in the home."""
+    def __init__(
+        self, store: Store, home: Path, external: OldFile | None = None, *, ignores_backfill: bool = False
+    ) -> None:
+        """``external`` is a file from elsewhere, which replaces the home's file of the same name.
+
+        With ``ignores_backfill``, the files that `backfill` stamped are read as if they had no keys.
+        """
         self.folder = os.path.join(home, "sessions")
         self.external = external
+        self.ignores_backfill = ignores_backfill
         self._store = store
         self._requeued: set[str] = set()
 
@@ -55,6 +61,8 @@ class FileIndex:
     def put(self, file: OldFile) -> None:
         """Store a file's facts, and queue the sessions that the change may affect."""
         self.remove(file.name)
+        if self.ignores_backfill and file.stamp and file.stamp.evidence:
+            file = file._replace(stamp=None)
         if file.stamp is None:
             state = FileState.UNSTAMPED
         else:

@@ -171,7 +171,7 @@ class Scan:
             for name in map(os.fsdecode, batch):
                 version = _version(path := self._files.path(name))
                 try:
-                    found.append(read_file(path, whole=whole))
+                    found.append(read_file(path, whole=whole or self._files.ignores_backfill))
                 except BadFileError as error:
                     problems[name] = version, str(error)
             with transaction(self._store):

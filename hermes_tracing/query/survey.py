@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 
 from hermes_tracing.history.backfill import files_to_stamp, untraced_sessions
 from hermes_tracing.history.classifier import is_misnamed
+from hermes_tracing.history.corrections import Correction
 from hermes_tracing.history.home_history import History
 from hermes_tracing.model.lineage import UNKNOWN, Provenance, SessionType
 from hermes_tracing.query.forms import Json, iso_time
@@ -63,6 +64,17 @@ def survey(history: History) -> Survey:
             if not records.row:
                 found.without_row.append({"file": file.name, "session_type": lineage.type_name})
     return found
+
+
+def correction_to_json(correction: Correction) -> Json:
+    was, now = correction.was, correction.now
+    return {
+        "own_session_id": correction.session_id,
+        "was": {"session_type": was.type_name, "parent_session_id": was.parent_id},
+        "now": {"session_type": now.type_name, "parent_session_id": now.parent_id},
+        "reason": "an ancestor's lineage changes" if was == now else now.evidence,
+        "blocked_by": correction.blocked_by,
+    }
 
 
 def where_to_find_exported(history: History) -> Json:

@@ -73,6 +73,18 @@ def publish(store: Store, identities: Iterable[Identity]) -> None:
             enqueue(store, Queue.TO_JUDGE, [identity.session_id])
 
 
+def withdraw(store: Store, session_id: str) -> None:
+    """Make room for a corrected identity, and drop the spans that were reconstructed under the wrong one."""
+    store.execute("UPDATE sessions SET is_published = FALSE WHERE id = ?", (session_id,))
+    for table in ("spans", "reconstructed"):
+        store.execute(f"DELETE FROM {table} WHERE session_id = ?", (session_id,))
+
+
+def children(store: Store, session_id: str) -> list[str]:
+    query = "SELECT id FROM sessions WHERE claimed_parent_id = ?"
+    return [child for (child,) in store.execute(query, (session_id,))]
+
+
 def _label(value: object) -> str | None:
     return clean_text(value) if isinstance(value, str) else None
 
@@ -114,9 +126,8 @@ def is_running(store: Store, session_id: str) -> bool:
 
 
 def has_traced_turn_span(store: Store, session_id: str) -> bool:
-    # Only reconstructed spans are kept until they are sent.
-    query = "SELECT 1 FROM spans WHERE session_id = ? AND NOT keep_until_sent AND name LIKE ?"
-    return bool(store.execute(query, (session_id, f"{names.TURN} %")).fetchone())
+    query = "SELECT 1 FROM spans WHERE session_id = ? AND name LIKE ? AND NOT instr(attributes, ?)"
+    return bool(store.execute(query, (session_id, f"{names.TURN} %", names.RECONSTRUCTED)).fetchone())
 
 
 def untraced(store: Store) -> list[str]:

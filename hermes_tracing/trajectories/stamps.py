@@ -1,10 +1,10 @@
-"""Add the lineage keys to an old file, and change nothing else about it."""
+"""Add the lineage keys to an old file, or correct them, and change nothing else about it."""
 
 import json
 import os
 import re
 import stat
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from hermes_tracing.hermes.session_files import EVIDENCE_KEY, FileKeys, OldFile, version_of
@@ -29,18 +29,18 @@ def write_stamp(file: OldFile, identity: Identity, evidence: str) -> OldFile:
         before = os.fstat(original.fileno())
     if version_of(before) != file.version:
         raise ChangedMeanwhileError
-    position, addition = _insertion(data, keys)
-    with staged(path, [data[:position], addition, data[position:]]) as temporary:
+    chunks = _with_new_values(data, keys) if file.stamp else _with_keys(data, keys)
+    with staged(path, chunks) as temporary:
         if hasattr(os, "chown") and (before.st_uid, before.st_gid) != _owner(temporary):
             os.chown(temporary, before.st_uid, before.st_gid)
         os.chmod(temporary, stat.S_IMODE(before.st_mode))
         os.utime(temporary, ns=(before.st_atime_ns, before.st_mtime_ns))
-        # Hermes takes no lock on its files, so this is as late as the check can be.
+        # Hermes takes no lock on its files, so check for a change at the last possible moment.
         if version_of(path.stat()) != file.version:
             raise ChangedMeanwhileError
         os.replace(temporary, path)
     after = path.stat()
-    is_still_ours = (after.st_size, after.st_mtime_ns) == (len(data) + len(addition), before.st_mtime_ns)
+    is_still_ours = (after.st_size, after.st_mtime_ns) == (sum(map(len, chunks)), before.st_mtime_ns)
     stamp = FileKeys._make(keys.values())
     return file._replace(
         version=version_of(after) if is_still_ours else "", has_lineage_keys=True, stamp=stamp
@@ -52,21 +52,45 @@ def _owner(path: Path) -> tuple[int, int]:
     return status.st_uid, status.st_gid
 
 
-def _insertion(data: bytes, keys: Mapping[str, str | None]) -> tuple[int, bytes]:
-    """Where the value of ``session_id`` ends, and the keys in that line's layout and the file's encoding."""
+def _with_keys(data: bytes, keys: Mapping[str, str | None]) -> list[bytes]:
+    """Insert the keys after ``session_id``, in that line's layout and the file's encoding."""
     if match := _USUAL_START.match(data):
-        return match.end(), _spelled(keys, match[1].decode(), match[2].decode()).encode()
+        addition = _spelled(keys, match[1].decode(), match[2].decode())
+        return [data[: match.end()], addition.encode(), data[match.end() :]]
+    text, codec = _decoded(data)
+    for member, end in _members(text):
+        if json.loads(member[2]) == "session_id":
+            parts = text[:end], _spelled(keys, member[1], member[3]), text[end:]
+            return [part.encode(codec, "surrogatepass") for part in parts]
+    raise ChangedMeanwhileError
+
+
+def _with_new_values(data: bytes, keys: Mapping[str, str | None]) -> list[bytes]:
+    """Replace the keys' values where they stand, and add any key that has been removed."""
+    text, codec = _decoded(data)
+    parts, position, missing = [], 0, dict(keys)
+    for member, end in _members(text):
+        if (key := json.loads(member[2])) in keys:
+            parts += [text[position : member.end()], json.dumps(keys[key])]
+            position = end
+            missing.pop(key, None)
+    return _with_keys("".join([*parts, text[position:]]).encode(codec, "surrogatepass"), missing)
+
+
+def _decoded(data: bytes) -> tuple[str, str]:
+    """The text with any byte order mark left in, and the codec that turns it back into the same bytes."""
     codec = json.detect_encoding(data).removesuffix("-sig")
     if codec in ("utf-16", "utf-32"):
         codec += _CODECS_WITH_MARK[data[:2]]
-    text = data.decode(codec, "surrogatepass")
-    decoder, position = json.JSONDecoder(), 0
-    while member := _KEY.search(text, position):
-        _, position = decoder.raw_decode(text, member.end())
-        if json.loads(member[2]) == "session_id":
-            addition = _spelled(keys, member[1], member[3])
-            return len(text[:position].encode(codec, "surrogatepass")), addition.encode(codec)
-    raise ChangedMeanwhileError
+    return data.decode(codec, "surrogatepass"), codec
+
+
+def _members(text: str) -> Iterator[tuple[re.Match[str], int]]:
+    """Each top-level key, with the position at which its value ends."""
+    decoder, end = json.JSONDecoder(), 0
+    while member := _KEY.search(text, end):
+        _, end = decoder.raw_decode(text, member.end())
+        yield member, end
 
 
 def _spelled(keys: Mapping[str, str | None], indent: str, colon: str) -> str:

@@ -1,4 +1,4 @@
-"""History reads a tool call and its result as live tracing does, and credits it to the session that made it."""
+"""History reads a tool call and its result as live tracing does, and credits the session that made it."""
 
 import json
 import shutil

@@ -1,6 +1,7 @@
 """``hermes-tracing backfill``."""
 
 import argparse
+from collections.abc import Sequence
 
 from hermes_tracing.cli.homes import existing_home
 from hermes_tracing.cli.main import CommandError
@@ -12,9 +13,11 @@ from hermes_tracing.cli.render.progress import progress
 from hermes_tracing.doctor.advice import command_line, nowhere_to_send
 from hermes_tracing.hermes.config import read_home_config
 from hermes_tracing.history.backfill import Backfill
+from hermes_tracing.history.correcting import apply_corrections
+from hermes_tracing.history.corrections import Correction, find_corrections
 from hermes_tracing.history.home_history import History, open_history
 from hermes_tracing.query.forms import Json
-from hermes_tracing.query.survey import survey, where_to_find_exported
+from hermes_tracing.query.survey import correction_to_json, survey, where_to_find_exported
 from hermes_tracing.settings import Settings
 from hermes_tracing.store.schema import Delivery
 from hermes_tracing.util.files import require_own
@@ -23,10 +26,18 @@ from hermes_tracing.util.urls import printable
 
 
 def run(options: argparse.Namespace) -> int:
+    if options.correct and options.export and not options.write:
+        raise CommandError("--correct with --export also needs --write, or the wrong lineage would be sent.")
     with open_history(existing_home(options), progress, thorough=True) as history:
         report_gaps(history)
         report = survey(history).to_json()
-        failures = _act(history, options, report) if options.write or options.export else []
+        corrections = []
+        if options.correct:
+            if history.incomplete:
+                raise CommandError(f"earlier results cannot be checked, because {history.incomplete}.")
+            corrections = find_corrections(history)
+            report["corrections"] = [correction_to_json(each) for each in corrections]
+        failures = _act(history, options, corrections, report) if options.write or options.export else []
     if options.json:
         print_json(report)
     else:
@@ -36,22 +47,30 @@ def run(options: argparse.Namespace) -> int:
     return 1 if failures else 0
 
 
-def _act(history: History, options: argparse.Namespace, report: Json) -> list[str]:
+def _act(
+    history: History, options: argparse.Namespace, corrections: Sequence[Correction], report: Json
+) -> list[str]:
     """Adds what was done to the report, and returns what went wrong."""
     from hermes_tracing.recording.recorder import describe_source
 
     require_own(history.folder.path)
     if history.incomplete:
         raise CommandError(
-            f"nothing was written or sent, because lineage is final once it is, and {history.incomplete}."
+            f"nothing was written or sent, because that makes lineage final, and {history.incomplete}."
         )
     settings = read_home_config(history.home).settings
     for ignored in settings.problems:
         complain(str(ignored))
     if options.export and settings.spans_disabled:
         raise CommandError("nothing was written or sent, because OTEL_SDK_DISABLED is set.")
-    backfill = Backfill(history, describe_source(settings, {}))
+    source = describe_source(settings, {})
     failures = []
+    if options.correct:
+        failed = apply_corrections(history, corrections, source)
+        failures += [f"{key} was not corrected: {why}. Run this again." for key, why in failed.items()]
+        report |= survey(history).to_json()
+        report["corrected"] = sum(not each.blocked_by for each in corrections) - len(failed)
+    backfill = Backfill(history, source)
     if options.write:
         stamped = backfill.write()
         report["stamped"], report["unstamped"] = stamped.count, report["unstamped"] - stamped.count

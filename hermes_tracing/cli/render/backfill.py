@@ -36,6 +36,8 @@ def report_page(home: Path, report: Json) -> Iterator[Line]:
     yield from _section(
         "Files that cannot be used", [tuple(e.values()) for e in report["bad_files"]], limit=None
     )
+    if "corrections" in report:
+        yield from _corrections(report)
     yield []
     if "stamped" in report:
         yield from wrapped(f"Stamped {counted(report['stamped'], 'file')}.")
@@ -53,6 +55,31 @@ def report_page(home: Path, report: Json) -> Iterator[Line]:
         )
     if export := report.get("export"):
         yield from ([line] for line in _export_lines(home, export))
+
+
+def _corrections(report: Json) -> Iterator[Line]:
+    def lineage(entry: Json) -> str:
+        return " of ".join(filter(None, (entry["session_type"], entry["parent_session_id"])))
+
+    def line(entry: Json, why: str) -> tuple[str, ...]:
+        return entry["own_session_id"], f"{lineage(entry['was'])} -> {lineage(entry['now'])}", why
+
+    possible = [line(e, e["reason"]) for e in report["corrections"] if not e["blocked_by"]]
+    blocked = [
+        line(e, f"{e['blocked_by']} was traced live") for e in report["corrections"] if e["blocked_by"]
+    ]
+    yield from _section("Sessions that an earlier backfill got wrong", possible, limit=None)
+    yield from _section("Sessions that look wrong, but cannot be changed", blocked)
+    yield []
+    if not possible:
+        yield from wrapped("There is nothing to correct.")
+    elif "corrected" not in report:
+        yield from wrapped(f"--correct --write would correct {counted(len(possible), 'session')}.")
+    else:
+        yield from wrapped(f"Corrected {counted(report['corrected'], 'session')}, giving each a new span id.")
+        yield from wrapped(
+            "A back end keeps any spans that it already has. --export sends the corrected ones."
+        )
 
 
 def _mismatch_cause(entry: Json) -> str:
