@@ -2,7 +2,6 @@
 
 import os
 import time
-from contextvars import Token
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -12,9 +11,9 @@ from hermes_tracing.hermes.home import default_home
 from hermes_tracing.history.adoption import adopt, adopt_as_parent
 from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Identity, SessionType
-from hermes_tracing.model.spans import SpanRef, error_type_of
+from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.recording.per_home import home_of, recorders
-from hermes_tracing.recording.recorder import OpenSpan, Recorder, RunningTurn, running_turn
+from hermes_tracing.recording.recorder import OpenSpan, Recorder, current_span, running_step, running_turn
 from hermes_tracing.util.guard import guard
 
 _ROOT_TYPES = (SessionType.USER, SessionType.CRON)
@@ -30,12 +29,15 @@ def instrument() -> None:
 
 
 class _Block:
+    """One ``with`` block of a session."""
+
     def __init__(self, span: OpenSpan) -> None:
         self.span = span
+        self.outer_turn, self.outer_step = running_turn.get(), running_step.get()
 
     @property
-    def spawning_span(self) -> SpanRef:
-        return self.span.ref
+    def innermost_span(self) -> OpenSpan:
+        return self.span
 
 
 class session:
@@ -64,7 +66,7 @@ class session:
             raise ValueError("a cron session has no parent")
 
         self._recorder: Recorder = _recorder_for(parent, home)
-        self._entries: list[tuple[OpenSpan, Token[RunningTurn | None]]] = []
+        self._blocks: list[_Block] = []
         session_id = id or f"{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(4).hex()}"
         known = id and (self._recorder.find(id) or adopt(self._recorder, home_of(self._recorder), id))
         self._identity: Identity = known or self._begin(session_id, type, parent)
@@ -80,7 +82,10 @@ class session:
 
     def __enter__(self) -> Self:
         span = self._recorder.start_turn(self._recorder.segment_for_turn(self._identity), {})
-        self._entries.append((span, running_turn.set(_Block(span))))
+        block = _Block(span)
+        self._blocks.append(block)
+        running_turn.set(block)
+        running_step.set(None)
         return self
 
     def __exit__(
@@ -88,14 +93,14 @@ class session:
     ) -> None:
         with guard:
             # One session may be entered from several threads or tasks, each with a block of its own.
-            current = running_turn.get()
-            mine = self._entries_of(current)
-            span, token = entry = (mine or self._entries)[-1]
-            self._entries.remove(entry)
-            span.end({names.ERROR_TYPE: error_type_of(error) if error else None})
+            mine = self._current_block()
+            block = (mine or self._blocks)[-1]
+            self._blocks.remove(block)
+            block.span.end({names.ERROR_TYPE: error_type_of(error) if error else None})
             if mine:
                 # Not reset(), which refuses if the block is left in a copy of the context that entered it.
-                running_turn.set(None if token.old_value is Token.MISSING else token.old_value)
+                running_turn.set(block.outer_turn)
+                running_step.set(block.outer_step)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -105,25 +110,26 @@ class session:
     ) -> None:
         self.__exit__(kind, error, trace)
 
-    def _entries_of(self, turn: RunningTurn | None) -> list[tuple[OpenSpan, Token[RunningTurn | None]]]:
-        return [entry for entry in list(self._entries) if turn and entry[0] is turn.span]
+    def _current_block(self) -> list[_Block]:
+        """The block that this thread or task is in, if it is one of this session's."""
+        return [block for block in list(self._blocks) if block is running_turn.get()]
 
     def _begin(self, session_id: str, type: str | None, parent: "session | str | None") -> Identity:
         recorder = self._recorder
         enclosing = running_turn.get()
         above, link, unsettled = None, None, None
         if isinstance(parent, session):
-            blocks = parent._entries_of(enclosing) or list(parent._entries)
+            blocks = parent._current_block() or list(parent._blocks)
             # With several turns open in other threads, there is no telling which one started us.
             if len(blocks) == 1:
-                above, link = blocks[0][0].session, blocks[0][0].ref
+                above, link = blocks[0].span.session, blocks[0].span.ref
             else:
                 above = recorder.latest_segment(parent._identity)
         elif parent is not None:
             above, root_id = _parent_by_id(recorder, parent)
             unsettled = None if above else (parent, root_id)
         elif enclosing and enclosing.span.recorder is recorder and type not in _ROOT_TYPES:
-            above, link = enclosing.span.session, enclosing.spawning_span
+            above, link = enclosing.span.session, (current_span() or enclosing.span).ref
         has_parent = above or unsettled
         kind = SessionType(type) if type else SessionType.SUBAGENT if has_parent else SessionType.USER
         if not has_parent and kind in _NEEDING_A_PARENT:

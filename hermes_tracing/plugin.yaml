@@ -5,6 +5,8 @@ provides_hooks:
   - pre_llm_call
   - pre_tool_call
   - post_tool_call
+  - pre_approval_request
+  - post_approval_response
 # Needed only to send spans. Everything else that the plugin imports comes with Hermes.
 python_dependencies:
   - opentelemetry-api>=1.39.1,<2

@@ -59,6 +59,7 @@ def run(request, tmp_path_factory):
             named=receiver.named,
             files=hermes.files(),
             replies=model.replies,
+            ledger=model.ledger,
             first_edit_refused=bool(python) and skill.read_text() == story.SKILL_TEXT,
         )
 
@@ -79,7 +80,8 @@ def test_two_families_make_two_traces(run):
 
 def test_turns_hold_their_calls(run):
     def calls(kind):
-        return outline([span for span in run.spans if span["session.type"] == kind])[1:]
+        spans = [span for span in run.spans if span.get("hermes.call.purpose") != "title_generation"]
+        return outline([span for span in spans if span["session.type"] == kind])[1:]
 
     assert calls("user") == [
         "  invoke_agent user",
@@ -96,6 +98,7 @@ def test_turns_hold_their_calls(run):
         "    chat scripted",
         "    execute_tool write_file",
         "    compress",
+        "      chat scripted",
     ]
     assert calls("compression_split") == ["  invoke_agent compression_split", "    chat scripted"] * 2
     # Hermes 0.20.1 refuses a review's first edit, with or without the plugin. The story then makes another.
@@ -113,10 +116,11 @@ def test_turns_hold_their_calls(run):
 
 
 def test_every_model_call_appears_once_under_its_makers_type(run):
-    traced = Counter((span["session.type"], span["gen_ai.usage.input_tokens"]) for span in run.named("chat"))
+    calls = [span for span in run.named("chat") if not span.get("hermes.call.purpose")]
+    traced = Counter((span["session.type"], span["gen_ai.usage.input_tokens"]) for span in calls)
     assert traced == Counter((reply.label, reply.input_tokens) for reply in run.replies)
     assert sum(span.get("gen_ai.usage.input_tokens", 0) for span in run.spans) == sum(
-        reply.input_tokens for reply in run.replies
+        reply.input_tokens for reply in run.ledger
     )
 
 
@@ -125,7 +129,7 @@ def test_cost_is_each_calls_own(run):
         reply.fresh_tokens * PRICES["prompt"]
         + reply.cache_read_tokens * PRICES["cache_read"]
         + reply.output_tokens * PRICES["completion"]
-        for reply in run.replies
+        for reply in run.ledger
     )
     assert sum(span.get("hermes.cost.usd", 0) for span in run.spans) == pytest.approx(expected)
 

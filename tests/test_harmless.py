@@ -119,6 +119,25 @@ def test_hermess_own_exception_passes_through(hermes, receiver):
 
 
 @pytest.mark.every_release
+def test_the_wrappers_can_be_used_in_every_way_that_the_originals_can(hermes, receiver):
+    hermes.python("""
+        import pickle
+        import run_agent
+
+        class Equal(run_agent.AIAgent):
+            def __eq__(self, other):  # This also makes the class unhashable.
+                return True
+
+        run_agent.AIAgent = Equal
+        agents = [new_agent(session_id=name) for name in ("one", "two")]
+        for agent in agents:
+            Equal.run_conversation(self=agent, user_message="Go.")
+        assert pickle.loads(pickle.dumps(os._exit)) is os._exit
+    """)
+    hermes.deliver()
+    assert [turn["session.id"] for turn in receiver.named("invoke_agent")] == ["one", "two"]
+
+
 def test_hermess_ten_keys_and_its_output_are_as_without_us(hermes, model):
     def reply(request):
         return Reply("  <think>Hm.</think>\n\nGrüße.\n") if request.step else Reply(calls=[("todo", {})])

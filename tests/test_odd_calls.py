@@ -66,7 +66,7 @@ class Model(ScriptedModel):
 
 
 class Breaking(scripted._Handler):
-    def _send(self, status, body, content_type="application/json"):
+    def _send(self, status, body, content_type="application/json", missing_bytes=0):
         if CUT_OFF not in body:
             return super()._send(status, body, content_type)
         chunk = json.loads(body.splitlines()[0].removeprefix("data: "))
@@ -107,7 +107,9 @@ def run(tmp_path_factory):
         slot = {"provider": "custom", "model": "scripted"}
         presets = {"panel": {"reference_models": [slot, slot], "aggregator": slot}}
         hermes.configure(
-            tracing={"endpoint": receiver.url}, moa={"default_preset": "panel", "presets": presets}
+            tracing={"endpoint": receiver.url},
+            auxiliary={"title_generation": {"enabled": False}},
+            moa={"default_preset": "panel", "presets": presets},
         )
         hermes.run(*hermes.python_command(SCENARIOS), code=-9)
         hermes.deliver()
@@ -122,7 +124,11 @@ def run(tmp_path_factory):
 def test_the_closing_call_at_the_iteration_limit_is_counted(run):
     assert (run.closing_answer, run.left_on_the_agent) == ("So far.", [])
     assert [chat["gen_ai.usage.input_tokens"] for chat in run.spans("limit", "chat")] == [100, 100, 50_000]
-    assert not any(span.is_error for span in run.spans("limit"))
+    assert [(span.name, span["error.type"]) for span in run.spans("limit") if span.is_error] == [
+        ("invoke_agent user", "iteration_limit")
+    ]
+    cost = 50_000 * PRICES["prompt"] + 10 * PRICES["completion"]
+    assert run.spans("limit", "chat")[-1]["hermes.cost.usd"] == pytest.approx(cost)
 
 
 def test_the_closing_call_is_on_disk_as_soon_as_it_has_answered(run):
@@ -151,7 +157,7 @@ def test_calls_and_turns_name_the_provider_that_they_used(run):
 
 def test_a_stream_that_breaks_off_is_a_failed_call(run):
     chat = run.spans("broken", "chat")[0]
-    assert (chat["error.type"], chat.get("gen_ai.response.finish_reasons")) == ("invalid_response", None)
+    assert (chat["error.type"], chat.get("gen_ai.response.finish_reasons")) == ("invalid_response", ["error"])
 
 
 def test_a_memory_that_is_already_there_is_no_change(run):

@@ -64,7 +64,7 @@ def test_nothing_outside_the_registry_is_rebound(hermes, model):
     model.script = lambda request: Reply(calls=[("todo", {})])
     reported = hermes.python(FIND_OUR_OBJECTS)
     # Hermes's modules import these functions by name, so their copies are replaced as well.
-    imported = {patch.name: patch.label for patch in PATCHES if patch.owner.startswith("agent.")}
+    imported = {patch.name: patch.label for patch in PATCHES if patch.owner.islower() and patch.wrap}
     found = {imported.get(name, f"{owner}.{name}") for owner, name in reported["found"]}
 
     wrapped = {patch.label for patch in PATCHES if patch.kind is Kind.WRAPPER} & set(reported["available"])

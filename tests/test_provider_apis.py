@@ -28,6 +28,9 @@ def responses_events():
     usage = {"input_tokens": 1025, "input_tokens_details": {"cached_tokens": 1000}, "output_tokens": 30}
     response = {"id": "r", "model": "answering", "status": "completed", "output": [item], "usage": usage}
     return [
+        {"type": "response.created", "response": response | {"status": "in_progress", "output": []}},
+        {"type": "response.output_item.added", "output_index": 0, "item": item},
+        {"type": "response.output_text.delta", "output_index": 0, "content_index": 0, "delta": "Done."},
         {"type": "response.output_item.done", "output_index": 0, "item": item},
         {"type": "response.completed", "response": response},
     ]
@@ -39,6 +42,9 @@ class Provider(BaseHTTPRequestHandler):
         stop_reason = "refusal" if b"<<refuse>>" in request else "end_turn"
         events = messages_events(stop_reason) if "/messages" in self.path else responses_events()
         self.send_response(200)
+        if b"<<break>>" in request and not self.server.has_broken_off:
+            self.server.has_broken_off, events = True, []
+            self.send_header("content-length", "1")
         self.send_header("content-type", "text/event-stream")
         self.end_headers()
         self.wfile.write("".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events).encode())
@@ -50,6 +56,7 @@ class Provider(BaseHTTPRequestHandler):
 @pytest.fixture
 def provider_url():
     with ThreadingHTTPServer(("127.0.0.1", 0), Provider) as server:
+        server.has_broken_off = False
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -64,8 +71,10 @@ def test_each_api_gives_one_chat_span_with_its_tokens_and_content(hermes, receiv
     """)
     hermes.deliver()
     assert outline(receiver.spans) == ["session user", "  invoke_agent user", "    chat scripted"] * 2
-    for chat, reason in zip(receiver.named("chat"), ("end_turn", "completed"), strict=True):
+    for chat, reason in zip(receiver.named("chat"), ("end_turn", "stop"), strict=True):
         assert chat["gen_ai.response.finish_reasons"] == [reason]
+        assert (chat["gen_ai.request.stream"], len(chat["gen_ai.response.id"])) == (True, 1)
+        assert chat["gen_ai.response.time_to_first_chunk"] > 0
         assert chat["gen_ai.usage.input_tokens"] == 1025
         assert chat["gen_ai.usage.cache_read.input_tokens"] == 1000
         assert chat["gen_ai.usage.output_tokens"] == 30
@@ -79,6 +88,7 @@ def test_calls_beside_the_usual_way_keep_their_tokens(hermes, model, receiver, p
     hermes.python(f"""
         for mode in ("anthropic_messages", "codex_responses"):
             new_agent(api_mode=mode, base_url="{provider_url}", max_iterations=0).run_conversation("Close.")
+        new_agent(api_mode="codex_responses", base_url="{provider_url}").run_conversation("<<break>>")
 
         spare = dict(provider="custom", model="spare", base_url="{model.url}", api_key="none")
         agent = new_agent(api_mode="anthropic_messages", base_url="{provider_url}", fallback_model=spare)
@@ -87,4 +97,12 @@ def test_calls_beside_the_usual_way_keep_their_tokens(hermes, model, receiver, p
     hermes.deliver()
     kinds = ("gen_ai.usage.input_tokens", "gen_ai.usage.output_tokens")
     counts = [(chat.name, *map(chat.get, kinds)) for chat in receiver.named("chat")]
-    assert counts == [*[("chat scripted", 1025, 30)] * 3, ("chat spare", 100, 10)]
+    answered = ("chat scripted", 1025, 30)
+    assert counts == [
+        answered,
+        answered,
+        ("chat scripted", None, None),
+        answered,
+        answered,
+        ("chat spare", 100, 10),
+    ]

@@ -20,6 +20,19 @@ from hermes_tracing.hermes.transcripts import steps_of
         ('{"error": "stopped", "status": "cancelled"}', "interrupted"),
         ('{"output": "", "exit_code": 130}', "tool_error"),
         ('{"output": "", "exit_code": 0, "error": null}', None),
+        ('{"output": "", "exit_code": -1, "error": "Command denied", "status": "blocked"}', "tool_not_run"),
+        ('{"output": "", "exit_code": -1, "error": "", "status": "pending_approval"}', "tool_not_run"),
+        ('{"status": "error", "error": "BLOCKED: denied"}', "tool_not_run"),
+        ('{"error": "Stop repeating this call", "guardrail": {}}', "tool_not_run"),
+        ("Tool 'absent' does not exist. Available tools: todo", "tool_not_run"),
+        ("Error: Invalid JSON arguments.", "tool_not_run"),
+        ("Error executing tool 'todo': timed out after 5.0s", "timeout"),
+        ('{"status": "timeout", "error": "The script took too long"}', "timeout"),
+        ('{"status": "interrupted", "output": ""}', "interrupted"),
+        ('<untrusted_tool_result source="web_search">\nA warning.\n\n{"error": "no"}\n</x>', "tool_error"),
+        ('{"exit_code": 6, "exit_code_meaning": "Could not resolve host"}', "tool_error"),
+        ('{"exit_code": 1, "exit_code_meaning": "No matches found (not an error)"}', None),
+        ('{"ok": true, "status": "blocked"}', None),
         ('{"success": true, "error": ""}', None),
         ('{"results": [{"success": false, "error": "one of many"}]}', None),
         (json.dumps({"content": '{"success": false}'}), None),
@@ -32,6 +45,10 @@ from hermes_tracing.hermes.transcripts import steps_of
 )
 def test_a_result_decides_the_status(result, error_type):
     assert describe_result("read_file", result).get("error.type") == error_type
+
+
+def test_reporting_that_a_background_process_failed_is_no_failure():
+    assert describe_result("process", '{"status": "exited", "exit_code": 1}') == {}
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import threading
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import pytest
 
@@ -148,6 +149,7 @@ def test_input_tokens_include_cached_ones(run):
     (chat,) = run.family("tokens", "chat")
     cost = 5 * PRICES["prompt"] + 1000 * PRICES["cache_read"] + 20 * PRICES["cache_write"]
     assert chat.kind == 3  # CLIENT
+    chat.attributes.pop("gen_ai.response.id", None)  # Before 0.22, Hermes drops the id of a streamed reply.
     assert chat.attributes == {
         "session.id": "tokens",
         "session.type": "user",
@@ -157,6 +159,8 @@ def test_input_tokens_include_cached_ones(run):
         "gen_ai.conversation.id": "tokens",
         "gen_ai.provider.name": "custom",
         "gen_ai.request.model": "scripted",
+        "gen_ai.request.stream": True,
+        "gen_ai.response.time_to_first_chunk": ANY,
         "gen_ai.response.model": "scripted",
         "gen_ai.response.finish_reasons": ["stop"],
         "server.address": "127.0.0.1",
@@ -186,6 +190,7 @@ def test_a_truncated_reply_is_counted_too(run):
         (["length"], 611),
         (["stop"], 100),
     ]
+    assert calls[0]["hermes.cost.usd"] == pytest.approx(611 * PRICES["prompt"] + 10 * PRICES["completion"])
 
 
 def test_two_parallel_calls_of_one_tool_give_two_spans(run):
@@ -268,9 +273,15 @@ def test_in_place_compaction_makes_no_session(run):
         "    chat scripted",
         "    execute_tool todo",
         "    compress",
+        "      chat scripted",
         "    chat scripted",
     ]
     (compress,) = run.family("in-place", "compress")
+    assert [span.get("gen_ai.conversation.compacted") for span in run.family("in-place", "chat")] == [
+        None,
+        None,
+        True,
+    ]
     assert compress["hermes.compress.outcome"] == "in_place"
     assert compress["hermes.compress.messages_after"] < compress["hermes.compress.messages_before"]
     assert run.files["session_in-place.json"]["message_count"] == run.compacted_length

@@ -17,8 +17,9 @@ def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
     """Call ``action`` with the module, now or when its import ends. It may be called more than once."""
     module = sys.modules.get(name)
     if module is None:
-        if not any(isinstance(finder, _Watcher) and finder.name == name for finder in sys.meta_path):
-            sys.meta_path.insert(0, _Watcher(name, action))
+        _watcher.actions[name] = action
+        if _watcher not in sys.meta_path:
+            sys.meta_path.insert(0, _watcher)
         return
     spec = module.__spec__
     if spec and getattr(spec, "_initializing", False):
@@ -41,19 +42,18 @@ def _watch(spec: ModuleSpec, action: Callable[[ModuleType], None]) -> None:
 
 
 class _Watcher:
-    """An import finder that asks the other finders for one module's spec, and then watches that spec.
+    """An import finder that asks the other finders for certain modules' specs, and then watches those.
 
     It is never removed from ``sys.meta_path``, because other threads may be iterating over that list.
     """
 
-    def __init__(self, name: str, action: Callable[[ModuleType], None]) -> None:
-        self.name = name
-        self._action = action
+    def __init__(self) -> None:
+        self.actions: dict[str, Callable[[ModuleType], None]] = {}
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None, /
     ) -> ModuleSpec | None:
-        if fullname != self.name:
+        if fullname not in self.actions:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             if not hasattr(finder, "find_spec"):
@@ -61,6 +61,9 @@ class _Watcher:
                 continue
             if spec := finder.find_spec(fullname, path, target):
                 with guard:
-                    _watch(spec, self._action)
+                    _watch(spec, self.actions[fullname])
                 return spec
         return None
+
+
+_watcher = _Watcher()

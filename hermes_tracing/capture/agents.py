@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from weakref import finalize
 
 from hermes_tracing.capture import features, hosts
 from hermes_tracing.capture.arguments import argument
@@ -20,7 +20,7 @@ from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.model.spans import SpanRef
 from hermes_tracing.recording.per_home import home_of, recorders
-from hermes_tracing.recording.recorder import Recorder, running_turn
+from hermes_tracing.recording.recorder import Recorder, current_span, running_turn
 from hermes_tracing.util.guard import guard
 
 _TYPE_BY_PLATFORM = {"cron": SessionType.CRON, "curator": SessionType.REVIEW_AGENT}
@@ -57,7 +57,8 @@ class _AgentState:
     """The last continuation that the agent moved to without having created it."""
 
 
-_states: WeakKeyDictionary[Any, _AgentState] = WeakKeyDictionary()
+# By the address of the agent, because a subclass may define equality or be unhashable.
+_states: dict[int, _AgentState] = {}
 
 
 class _RequestedReview(NamedTuple):
@@ -72,26 +73,26 @@ _requested_reviews: deque[_RequestedReview] = deque(maxlen=256)
 
 
 def wrap_init(original: Callable[..., None]) -> Callable[..., None]:
-    def init(agent: Any, *args: Any, **kwargs: Any) -> None:
+    def init(self: Any, *args: Any, **kwargs: Any) -> None:
         is_background, came_from = False, None
         with guard:
             # Ask before construction, which is slow enough for the user to move to another session.
             is_background, came_from = hosts.background_origin(kwargs.get("session_id"))
-        original(agent, *args, **kwargs)
+        original(self, *args, **kwargs)
         with guard:
             trigger = "background" if is_background else "batch" if hosts.is_batch_worker() else None
-            turn = running_turn.get()
-            spawn = Spawn(turn.span.recorder, turn.span.session, turn.spawning_span) if turn else None
-            _states[agent] = _AgentState(agent.session_id, spawn, trigger, came_from)
+            span = current_span()
+            spawn = Spawn(span.recorder, span.session, span.ref) if span else None
+            _keep(self, _AgentState(self.session_id, spawn, trigger, came_from))
 
     return init
 
 
 def wrap_spawn_review(original: Callable[..., Any]) -> Callable[..., Any]:
-    def spawn_review(agent: Any, *args: Any, **kwargs: Any) -> Any:
+    def spawn_review(self: Any, *args: Any, **kwargs: Any) -> Any:
         with guard:
-            _note_review_request(agent, args, kwargs)
-        return original(agent, *args, **kwargs)
+            _note_review_request(self, args, kwargs)
+        return original(self, *args, **kwargs)
 
     return spawn_review
 
@@ -120,7 +121,13 @@ def has_adopted_its_session(agent: Any) -> bool:
 
 
 def _state_of(agent: Any) -> _AgentState:
-    return _states.get(agent) or _states.setdefault(agent, _AgentState(agent.session_id))
+    return _states.get(id(agent)) or _keep(agent, _AgentState(agent.session_id))
+
+
+def _keep(agent: Any, state: _AgentState) -> _AgentState:
+    finalize(agent, _states.pop, id(agent), None).atexit = False
+    _states[id(agent)] = state
+    return state
 
 
 def _note_review_request(agent: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

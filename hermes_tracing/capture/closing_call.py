@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from hermes_tracing.capture.client_proxy import with_create_wrapped
 from hermes_tracing.capture.model_calls import wrap_model_call
 from hermes_tracing.capture.turn import Turn, turn_of
 from hermes_tracing.util.guard import guard
@@ -15,25 +16,26 @@ Function = Callable[..., Any]
 
 _SENDERS = {"anthropic_messages": "_anthropic_messages_create", "codex_responses": "_run_codex_stream"}
 _CLIENT_GETTER = "_ensure_primary_openai_client"
-SHADOWED_METHODS = (_CLIENT_GETTER, *_SENDERS.values())
+# The registry lists `_run_codex_stream` separately, because it is also wrapped for every agent.
+SHADOWED_METHODS = (_CLIENT_GETTER, _SENDERS["anthropic_messages"])
 
 
 def wrap_closing_call(original: Function) -> Function:
-    def close_turn(agent: Any, *args: Any, **kwargs: Any) -> Any:
+    def close_turn(self: Any, *args: Any, **kwargs: Any) -> Any:
         turn = shadowed = None
         with guard:
-            if turn := turn_of(agent):
+            if turn := turn_of(self):
                 turn.is_closing = True
                 shadowed = _shadow_sender(turn)
         try:
-            return original(agent, *args, **kwargs)
+            return original(self, *args, **kwargs)
         finally:
             if shadowed:
-                vars(agent).pop(shadowed, None)
+                vars(self).pop(shadowed, None)
             if turn:
                 turn.is_closing = False
                 with guard:
-                    turn.end_model_call()  # Hermes does not estimate this call's cost, so do not wait for it.
+                    turn.end_model_call()  # Hermes will not estimate this call's cost.
 
     return close_turn
 
@@ -49,7 +51,7 @@ def _shadow_sender(turn: Turn) -> str | None:
         return None
 
     def get_client(*args: Any, **kwargs: Any) -> Any:
-        return _ClientProxy(method(*args, **kwargs), ("chat", "completions", "create"), observe_create)
+        return with_create_wrapped(method(*args, **kwargs), observe_create)
 
     def observe_create(create: Function) -> Function:
         send = _observed(turn, lambda request: create(**request))
@@ -62,16 +64,3 @@ def _shadow_sender(turn: Turn) -> str | None:
 def _observed(turn: Turn, send: Function) -> Function:
     traced = wrap_model_call(lambda _, *args, **kwargs: send(*args, **kwargs))
     return partial(traced, turn.agent)
-
-
-class _ClientProxy:
-    """Behaves like ``target``, but wraps the function at one path, such as chat.completions.create."""
-
-    def __init__(self, target: object, path: tuple[str, ...], wrap: Callable[[Function], Function]) -> None:
-        self.__target, self.__path, self.__wrap = target, path, wrap
-
-    def __getattr__(self, name: str) -> Any:
-        value = getattr(self.__target, name)
-        if name != self.__path[0]:
-            return value
-        return _ClientProxy(value, self.__path[1:], self.__wrap) if self.__path[1:] else self.__wrap(value)

@@ -44,6 +44,16 @@ def of_response(agent: Any, response: object) -> Attributes:
     return {names.OUTPUT_MESSAGES: _fit([{"role": "assistant", "parts": parts, "finish_reason": reason}])}
 
 
+def of_completion(response: Any) -> Attributes:
+    """The reply to an auxiliary call, which always has OpenAI's form."""
+    choices = getattr(response, "choices", None)
+    if not (choices and isinstance(choices, list)):
+        return {}
+    parts = _parts(getattr(getattr(choices[0], "message", None), "content", None))
+    reason = getattr(choices[0], "finish_reason", None)
+    return {names.OUTPUT_MESSAGES: _fit([{"role": "assistant", "parts": parts, "finish_reason": reason}])}
+
+
 def of_tool_arguments(arguments: object) -> Attributes:
     return {names.TOOL_ARGUMENTS: _fit(parse_arguments(arguments))}
 

@@ -35,6 +35,11 @@ def may_adopt_continuation(agent: Any) -> bool:
     return has_database and hasattr(compression, "recover_rotated_compression_session")
 
 
+def sends_auxiliary_attempts_one_way() -> bool:
+    """From 0.20, every attempt at an auxiliary call passes through one function."""
+    return hasattr(sys.modules.get("agent.auxiliary_client"), "_relay_sync_completion")
+
+
 def splits_when_compressed(agent: Any) -> bool:
     """Whether compression gives the agent a new id. It never does without a database, or if done in place."""
     return bool(getattr(agent, "_session_db", None)) and not getattr(agent, "compression_in_place", False)

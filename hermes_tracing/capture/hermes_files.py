@@ -17,23 +17,23 @@ _being_saved: ContextVar[Identity | None] = ContextVar("hermes_tracing.being_sav
 
 
 def wrap_save(original: Callable[..., Any]) -> Callable[..., Any]:
-    def save_session_log(agent: Any, *args: Any, **kwargs: Any) -> Any:
+    def save_session_log(self: Any, *args: Any, **kwargs: Any) -> Any:
         session = None
         with guard:
-            messages = argument(args, kwargs, 0, "messages") or getattr(agent, "_session_messages", None)
-            traced = identify(agent) if messages and features.hermes_writes_file(agent) else None
+            messages = argument(args, kwargs, 0, "messages") or getattr(self, "_session_messages", None)
+            traced = identify(self) if messages and features.hermes_writes_file(self) else None
             if traced and traced.recorder.settings.trajectories != "off":
                 path = path_of(home_of(traced.recorder), traced.session.session_id)
-                if features.would_overwrite_parents_file(agent) or _would_misplace(agent, path):
-                    own_files.write(agent, traced, messages)
+                if features.would_overwrite_parents_file(self) or _would_misplace(self, path):
+                    own_files.write(self, traced, messages)
                     return None
                 session = traced.session
-                if features.remembers_its_file(agent):
+                if features.remembers_its_file(self):
                     # Otherwise, after /new or /resume, Hermes keeps overwriting the previous session's file.
-                    agent.session_log_file = path
+                    self.session_log_file = path
         token = _being_saved.set(session)
         try:
-            return original(agent, *args, **kwargs)
+            return original(self, *args, **kwargs)
         finally:
             _being_saved.reset(token)
 

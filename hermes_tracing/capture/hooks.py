@@ -3,13 +3,18 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hermes_tracing.capture import tool_calls
+from hermes_tracing.capture import approvals, tool_calls
 from hermes_tracing.hermes.home import PLUGIN_NAME
 
 Hooks = Mapping[str, Callable[..., None]]
 
-# The hooks that tracing uses. They give each tool call in a batch its own start and end time.
-HOOKS: Hooks = {"pre_tool_call": tool_calls.before_tool, "post_tool_call": tool_calls.after_tool}
+# The hooks that tracing uses. The first two give each tool call in a batch its own start and end time.
+HOOKS: Hooks = {
+    "pre_tool_call": tool_calls.before_tool,
+    "post_tool_call": tool_calls.after_tool,
+    "pre_approval_request": approvals.before_approval,
+    "post_approval_response": approvals.after_approval,
+}
 
 _PREFIX = f"{__package__}."
 

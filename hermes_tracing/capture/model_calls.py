@@ -4,34 +4,45 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from hermes_tracing.capture import content
+from hermes_tracing.capture import auxiliary_calls, content, streams
 from hermes_tracing.capture.arguments import argument
-from hermes_tracing.capture.chat_span import ChatSpan
+from hermes_tracing.capture.chat_span import ChatSpan, MoaReferenceUsage
+from hermes_tracing.capture.routes import MIXTURE_OF_AGENTS, RESPONSES_API, route_of
 from hermes_tracing.capture.turn import Turn, current_turn, turn_of
 from hermes_tracing.model import names
 from hermes_tracing.model.spans import error_type_of
+from hermes_tracing.model.values import Attributes
 from hermes_tracing.util.guard import guard
 
+Function = Callable[..., Any]
 
-def wrap_model_call(original: Callable[..., Any]) -> Callable[..., Any]:
-    def call_model(agent: Any, *args: Any, **kwargs: Any) -> Any:
+# Hermes records the first chunk of other APIs itself.
+_UNTIMED_APIS = (RESPONSES_API, "bedrock_converse")
+
+
+def wrap_streamed_call(original: Function) -> Function:
+    return wrap_model_call(original, is_streamed=True)
+
+
+def wrap_model_call(original: Function, is_streamed: bool = False) -> Function:
+    def call_model(self: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            turn = _begin(agent, argument(args, kwargs, 0, "api_kwargs"))
+            turn = _begin(self, argument(args, kwargs, 0, "api_kwargs"), is_streamed)
+            if turn and self.api_mode in _UNTIMED_APIS and "on_first_delta" in kwargs:
+                kwargs["on_first_delta"] = streams.timing_first_delta(self, kwargs["on_first_delta"])
         except Exception as fault:
             guard.report(fault)
             turn = None
         if turn is None:
-            return original(agent, *args, **kwargs)
+            return original(self, *args, **kwargs)
         try:
-            response = original(agent, *args, **kwargs)
+            response = original(self, *args, **kwargs)
         except BaseException as error:
             with guard:
-                if turn.model_call:
-                    turn.model_call.outcome[names.ERROR_TYPE] = error_type_of(error)
                 if turn.is_closing:
                     # Hermes turns this error into the turn's answer and reports success.
                     turn.error_type = names.TURN_FAILED
-                turn.end_model_call()
+                turn.fail_model_call(error_type_of(error))
             raise
         try:
             _note_reply(turn, response)
@@ -42,8 +53,8 @@ def wrap_model_call(original: Callable[..., Any]) -> Callable[..., Any]:
     return call_model
 
 
-def wrap_cost_estimate(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Record Hermes's own estimate. Asking for one ourselves might fetch prices over the network.
+def wrap_cost_estimate(original: Function) -> Function:
+    """Record Hermes's own estimate. Asking for one on this thread might fetch prices over the network.
 
     The agent's running total cannot be used instead, because subagents add to it from other threads.
     """
@@ -53,8 +64,10 @@ def wrap_cost_estimate(original: Callable[..., Any]) -> Callable[..., Any]:
         try:
             turn = current_turn()
             call = turn.model_call if turn else None
-            # Check the thread: Hermes also prices auxiliary calls, on threads with a copy of our context.
-            if turn and call and call.replied_ns and turn.thread == threading.get_ident():
+            if auxiliary := auxiliary_calls.running_call.get():
+                auxiliary.note_estimate(estimate, argument(args, kwargs, 1, "usage"))
+            # Check the thread: Hermes also prices other calls, on threads with a copy of our context.
+            elif turn and call and call.replied_ns and turn.thread == threading.get_ident():
                 call.note_estimate(estimate, argument(args, kwargs, 1, "usage"))
                 turn.end_model_call()
         except Exception as fault:
@@ -64,20 +77,28 @@ def wrap_cost_estimate(original: Callable[..., Any]) -> Callable[..., Any]:
     return estimate_cost
 
 
-def _begin(agent: Any, request: object) -> Turn | None:
+def _begin(agent: Any, request: object, is_streamed: bool) -> Turn | None:
     turn = turn_of(agent)
-    # One wrapped method may call another, as the streaming one does for some providers. That is one call.
-    if turn is None or (turn.model_call and turn.model_call.replied_ns is None):
+    if turn is None:
         return None
-    if turn.model_call:
+    is_streamed = is_streamed or agent.api_mode == RESPONSES_API
+    if call := turn.model_call:
+        # One wrapped method may call another, as the streaming one does when it cannot stream.
+        if call.replied_ns is None:
+            call.outcome[names.REQUEST_STREAM] = is_streamed
+            return None
         turn.end_model_call()
+    if turn.unanswered_reply is not None:
+        turn.record_rejected_calls()
     turn.follow_session()
-    captured = None
+    more: Attributes = {names.REQUEST_STREAM: is_streamed}
+    if turn.is_compacted:
+        more[names.COMPACTED] = True
     if turn.captures_content:
         with guard:
-            captured = content.of_request(request, with_instructions=not turn.has_called_model)
+            more |= content.of_request(request, with_instructions=not turn.has_called_model)
     turn.has_called_model = True
-    turn.model_call = ChatSpan(agent, turn.span, captured)
+    turn.model_call = ChatSpan(turn.span, route_of(agent), more)
     return turn
 
 
@@ -85,8 +106,18 @@ def _note_reply(turn: Turn, response: Any) -> None:
     call = turn.model_call
     if call is None:
         return
-    call.note_reply(turn.agent, response)
+    call.note_reply(response)
+    if names.ERROR_TYPE not in call.outcome and not turn.is_closing:
+        turn.unanswered_reply = response
+    if call.route.provider == MIXTURE_OF_AGENTS:
+        call.references = _reference_usage(turn.agent)
     if turn.captures_content:
         call.outcome |= content.of_response(turn.agent, response)
     if call.reported_usage is None:  # Without usage, Hermes will not estimate a cost.
         turn.end_model_call()
+
+
+def _reference_usage(agent: Any) -> MoaReferenceUsage | None:
+    completions = getattr(getattr(agent.client, "chat", None), "completions", None)
+    usage = getattr(completions, "_pending_reference_usage", None)
+    return MoaReferenceUsage(usage, getattr(completions, "_pending_reference_cost", None)) if usage else None

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from hermes_tracing.capture import (
     agents,
+    auxiliary_calls,
     closing_call,
     compression,
     continuations,
@@ -21,7 +22,10 @@ from hermes_tracing.capture import (
     hosts,
     model_calls,
     run_conversation,
+    served_sessions,
+    streams,
     tool_calls,
+    tool_dispatch,
     untraced,
 )
 from hermes_tracing.capture.after_import import after_import
@@ -61,6 +65,15 @@ _COMPRESSION = "agent.conversation_compression"
 _PLUGIN_MANAGER = "PluginManager"
 _HERMES_FILES = "lineage in the files that Hermes writes"
 _CLOSING_CALL = "the chat span of the call at the iteration limit"
+_STREAM_ATTEMPTS = "a chat span for each attempt at a streamed call"
+_AUXILIARY = "agent.auxiliary_client"
+_AUXILIARY_CALLS = "chat spans of auxiliary calls"
+_AUXILIARY_ATTEMPTS = "a chat span for each attempt at an auxiliary call"
+_GOAL_JUDGE = "chat spans of the goal judge"
+
+# The module of each class that we patch. Any other owner is itself a module.
+_MODULE_OF_CLASS = {_PLUGIN_MANAGER: "hermes_cli.plugins", "GoalManager": "hermes_cli.goals"}
+_HERMES_MODULES = ("run_agent", "agent.", "tools.", "hermes_cli.", "gateway.", "plugins.", "hermes_plugins.")
 
 _TURNS = Patch(_AGENT, "run_conversation", "all sessions and turns", run_conversation.wrap_run_conversation)
 
@@ -78,11 +91,33 @@ PATCHES = (
         _AGENT,
         "_interruptible_streaming_api_call",
         "chat spans of streamed calls",
-        model_calls.wrap_model_call,
+        model_calls.wrap_streamed_call,
     ),
+    Patch(_AGENT, "_stream_diag_capture_response", "the time to the first chunk", streams.wrap_stream_opened),
+    Patch(_AGENT, "_emit_stream_drop", _STREAM_ATTEMPTS, streams.wrap_stream_dropped),
+    Patch(_AGENT, "_run_codex_stream", _STREAM_ATTEMPTS, streams.wrap_responses_stream),
+    Patch(_AUXILIARY, "call_llm", _AUXILIARY_CALLS, auxiliary_calls.wrap_call),
+    Patch(_AUXILIARY, "async_call_llm", _AUXILIARY_CALLS, auxiliary_calls.wrap_async_call),
+    Patch(_AUXILIARY, "_build_call_kwargs", _AUXILIARY_CALLS, auxiliary_calls.wrap_build_request),
+    Patch(_AUXILIARY, "_validate_llm_response", _AUXILIARY_CALLS, auxiliary_calls.wrap_validate_reply),
+    *(
+        Patch(_AUXILIARY, name, gives, wrap, optional=True)
+        for name, gives, wrap in (
+            ("_is_transient_transport_error", _AUXILIARY_ATTEMPTS, auxiliary_calls.wrap_error_check),
+            ("_relay_sync_completion", _AUXILIARY_ATTEMPTS, auxiliary_calls.wrap_attempt),
+            ("_relay_async_completion", _AUXILIARY_ATTEMPTS, auxiliary_calls.wrap_async_attempt),
+            ("get_text_auxiliary_client", _GOAL_JUDGE, auxiliary_calls.wrap_get_client),
+        )
+    ),
+    Patch("agent.title_generator", "auto_title_session", "chat spans of titles", served_sessions.wrap_title),
+    Patch("GoalManager", "evaluate_after_turn", _GOAL_JUDGE, served_sessions.wrap_goal_check),
     Patch(_AGENT, "_handle_max_iterations", _CLOSING_CALL, closing_call.wrap_closing_call),
     *(Patch(_AGENT, name, _CLOSING_CALL, kind=Kind.TEMPORARY) for name in closing_call.SHADOWED_METHODS),
     Patch(_AGENT, "_execute_tool_calls", "tool spans", tool_calls.wrap_tool_batch),
+    Patch(_AGENT, "_repair_tool_call", "spans of calls to unknown tools", tool_calls.wrap_repair_tool_name),
+    Patch(
+        "model_tools", "handle_function_call", "spans of a script's tool calls", tool_dispatch.wrap_dispatch
+    ),
     Patch(_AGENT, "_save_session_log", _HERMES_FILES, hermes_files.wrap_save, optional=True),
     Patch("run_agent", "atomic_json_write", _HERMES_FILES, hermes_files.wrap_json_write),
     Patch(_PRICING, "estimate_usage_cost", "the cost of model calls", model_calls.wrap_cost_estimate),
@@ -157,9 +192,16 @@ def patch_hermes(run_agent: ModuleType) -> None:
     _patch(_AGENT, agent_class)
     if hasattr(agent_class, "_save_session_log"):
         _patch("run_agent", run_agent)
-    _patch(_PRICING, sys.modules.get(_PRICING))
-    _patch(_PLUGIN_MANAGER, getattr(sys.modules.get("hermes_cli.plugins"), _PLUGIN_MANAGER, None))
-    after_import(_COMPRESSION, functools.partial(_patch, _COMPRESSION))
+    owners = {patch.owner for patch in PATCHES if patch.kind is Kind.WRAPPER} - {_AGENT, "run_agent"}
+    for module_name in sorted({_MODULE_OF_CLASS.get(owner, owner) for owner in owners}):
+        after_import(module_name, functools.partial(_patch_module, module_name))
+
+
+def _patch_module(module_name: str, module: ModuleType) -> None:
+    _patch(module_name, module)
+    for class_name, its_module in _MODULE_OF_CLASS.items():
+        if its_module == module_name:
+            _patch(class_name, getattr(module, class_name, None))
 
 
 def _check_attached(**_: object) -> None:
@@ -189,13 +231,12 @@ def _patch(owner_name: str, owner: object) -> None:
                 setattr(wrapper, _MARK, True)
                 # On a class, this also works for an inherited method: the base class is left alone.
                 setattr(owner, patch.name, wrapper)
-                if owner_name.startswith("agent."):
+                if isinstance(owner, ModuleType) and owner_name != "run_agent":
                     _replace_imported_copies(patch.name, original, wrapper)
 
 
 def _replace_imported_copies(name: str, original: Function, wrapper: Function) -> None:
-    """Hermes's turn loop imports functions by name, and it moves between modules from release to release."""
+    """Hermes's modules import functions by name. Which modules do so changes from release to release."""
     for module_name, module in list(sys.modules.items()):
-        is_hermes = module_name == "run_agent" or module_name.startswith("agent.")
-        if is_hermes and getattr(module, "__dict__", {}).get(name) is original:
+        if module_name.startswith(_HERMES_MODULES) and getattr(module, "__dict__", {}).get(name) is original:
             setattr(module, name, wrapper)

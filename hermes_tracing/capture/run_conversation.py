@@ -10,36 +10,38 @@ from hermes_tracing.capture import hooks, own_files
 from hermes_tracing.capture.agents import identify
 from hermes_tracing.capture.arguments import argument
 from hermes_tracing.capture.turn import Turn
+from hermes_tracing.hermes.turn_results import describe_ending
 from hermes_tracing.model import names
 from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.recording.per_home import recorders
-from hermes_tracing.recording.recorder import running_turn
+from hermes_tracing.recording.recorder import running_step, running_turn
 from hermes_tracing.util.guard import guard
 
 
 def wrap_run_conversation(original: Callable[..., Any]) -> Callable[..., Any]:
-    def run_conversation(agent: Any, *args: Any, **kwargs: Any) -> Any:
+    def run_conversation(self: Any, *args: Any, **kwargs: Any) -> Any:
         turn = None
         with guard:
-            turn = _begin(agent, argument(args, kwargs, 2, "conversation_history"))
+            turn = _begin(self, argument(args, kwargs, 2, "conversation_history"))
         # Set it even to None, because this thread may have inherited another agent's turn.
-        token = running_turn.set(turn)
+        token, step_token = running_turn.set(turn), running_step.set(None)
         result = error = None
         try:
-            result = original(agent, *args, **kwargs)
+            result = original(self, *args, **kwargs)
             return result
         except BaseException as raised:
             error = raised
             raise
         finally:
+            running_step.reset(step_token)
             running_turn.reset(token)
             if turn:
                 with guard:
                     _end(turn, result, error)
                 with guard:
                     _save_file(turn, result)
-                # Copies of the context outlive the turn on pool threads, and must not keep the agent alive.
-                turn.agent = None
+                with guard:
+                    turn.release_agent()
             error = None  # Break the reference cycle between this frame and the traceback.
 
     return run_conversation
@@ -56,8 +58,10 @@ def _begin(agent: Any, history: object) -> Turn | None:
 
 
 def _end(turn: Turn, result: object, error: BaseException | None) -> None:
-    error_type = error_type_of(error) if error else _error_type(result)
-    turn.end({names.ERROR_TYPE: error_type or turn.error_type})
+    ending = {names.ERROR_TYPE: error_type_of(error)} if error else describe_ending(result)
+    if turn.error_type and ending.get(names.ERROR_TYPE) in (None, names.ITERATION_LIMIT):
+        ending[names.ERROR_TYPE] = turn.error_type
+    turn.end(ending)
 
 
 def _save_file(turn: Turn, result: object) -> None:
@@ -65,11 +69,3 @@ def _save_file(turn: Turn, result: object) -> None:
     turn.refresh_session()
     messages = result.get("messages") if isinstance(result, dict) else None
     own_files.save(turn.agent, turn.traced, messages or getattr(turn.agent, "_session_messages", None))
-
-
-def _error_type(result: object) -> str | None:
-    if not isinstance(result, dict):
-        return None
-    if result.get("interrupted"):
-        return names.INTERRUPTED
-    return names.TURN_FAILED if result.get("failed") or result.get("error") else None

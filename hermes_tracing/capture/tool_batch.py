@@ -7,13 +7,11 @@ exact times but are not enough alone: before 0.16 they lack call ids, and some t
 import threading
 from typing import Any
 
-from hermes_tracing.capture import content
-from hermes_tracing.hermes.edited_files import describe_edit
-from hermes_tracing.hermes.tool_results import describe_call, describe_result, parse_arguments, unwrap_call
+from hermes_tracing.capture import tool_spans
+from hermes_tracing.hermes.tool_results import parse_arguments, unwrap_call
 from hermes_tracing.model import names
 from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.recording.recorder import OpenSpan
-from hermes_tracing.util.guard import guard
 
 _ERROR_BY_STATUS = {
     "blocked": names.TOOL_NOT_RUN,
@@ -32,11 +30,8 @@ class _Call:
 
 
 class ToolBatch:
-    def __init__(
-        self, parent: OpenSpan, requested: list[Any], messages: list[Any], captures_content: bool
-    ) -> None:
+    def __init__(self, parent: OpenSpan, requested: list[Any], messages: list[Any]) -> None:
         self._parent = parent
-        self._captures = captures_content
         self._unfinished = list(map(_Call, requested))
         self._messages = messages
         self._first_result = len(messages)
@@ -45,6 +40,14 @@ class ToolBatch:
 
     def newest_open_span(self) -> OpenSpan | None:
         return next((call.span for call in reversed(self._unfinished) if call.span), None)
+
+    def span_of(self, call_id: str) -> OpenSpan | None:
+        """The span of a call that is about to run."""
+        with self._mutex:
+            for call in self._unfinished:
+                if call.id == call_id:
+                    return call.span or self._start(call)
+        return None
 
     def started(self, call_id: str, tool: str, arguments: object) -> None:
         with self._mutex:
@@ -81,25 +84,12 @@ class ToolBatch:
                     break
 
     def _start(self, call: _Call) -> OpenSpan:
-        attributes = describe_call(call.tool, call.id, call.arguments)
-        if self._captures:
-            with guard:
-                attributes |= content.of_tool_arguments(call.arguments)
-        call.span = self._parent.child(f"{names.TOOL} {call.tool}", attributes)
+        call.span = tool_spans.start(self._parent, call.tool, call.id, call.arguments)
         return call.span
 
     def _end(self, call: _Call, result: object, error_type: str | None) -> None:
         self._unfinished.remove(call)
-        span = call.span or self._start(call)
-        attributes = describe_result(call.tool, result)
-        if error_type:
-            attributes[names.ERROR_TYPE] = error_type
-        home = span.recorder.folder.home
-        attributes |= describe_edit(call.tool, call.arguments, result, names.ERROR_TYPE in attributes, home)
-        if self._captures:
-            with guard:
-                attributes |= content.of_tool_result(result)
-        span.end(attributes)
+        tool_spans.end(call.span or self._start(call), call.tool, call.arguments, result, error_type)
 
 
 def _is_same(call: _Call, tool: str, arguments: object) -> bool:

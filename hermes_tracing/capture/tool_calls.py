@@ -11,20 +11,23 @@ from hermes_tracing.util.guard import guard
 
 
 def wrap_tool_batch(original: Callable[..., Any]) -> Callable[..., Any]:
-    def execute_tools(agent: Any, *args: Any, **kwargs: Any) -> Any:
+    def execute_tools(self: Any, *args: Any, **kwargs: Any) -> Any:
         turn, messages = None, []
         try:
             messages = argument(args, kwargs, 1, "messages")
-            if turn := turn_of(agent):
+            if turn := turn_of(self):
                 if turn.model_call:
                     turn.end_model_call()
                 requested = argument(args, kwargs, 0, "assistant_message").tool_calls
-                turn.tools = ToolBatch(turn.span, requested, messages, turn.captures_content)
+                if turn.has_unknown_tool:
+                    turn.record_rejected_calls([call.id for call in requested])
+                turn.unanswered_reply = None
+                turn.tools = ToolBatch(turn.span, requested, messages)
         except Exception as fault:
             guard.report(fault)
         error = None
         try:
-            return original(agent, *args, **kwargs)
+            return original(self, *args, **kwargs)
         except BaseException as raised:
             error = raised
             raise
@@ -39,8 +42,23 @@ def wrap_tool_batch(original: Callable[..., Any]) -> Callable[..., Any]:
     return execute_tools
 
 
+def wrap_repair_tool_name(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Hermes calls this for a tool that does not exist. From 0.19 it still runs the reply's other calls."""
+
+    def repair_tool_name(self: Any, *args: Any, **kwargs: Any) -> Any:
+        name = original(self, *args, **kwargs)
+        with guard:
+            if not name and (turn := turn_of(self)):
+                turn.has_unknown_tool = True
+        return name
+
+    return repair_tool_name
+
+
 def _finish(turn: Turn, messages: list[Any], error: BaseException | None) -> None:
     batch, turn.tools = turn.tools, None
+    while turn.approvals:
+        turn.approvals.popitem()[1].end({})
     if batch:
         batch.close(error)
     # Save a review after every batch: its daemon thread dies with the process, often just after an edit.

@@ -69,7 +69,11 @@ class Reply:
     cache_write_tokens: int = 0
     output_tokens: int = 10
     reasoning_tokens: int = 0
+    counts_reasoning_separately: bool = False
+    """Whether ``output_tokens`` leaves the reasoning out, as it does at some providers."""
     finish_reason: str | None = None
+    breaks_off: bool = False
+    """Close the connection before any of the reply has been sent."""
     status: int = 200
     """With any other status, ``text`` is the error's message."""
     seconds: float = 0
@@ -88,9 +92,12 @@ Script = Callable[[Request], Reply]
 class ScriptedModel:
     script: Script
     summary: str = "A summary of the conversation so far."
-    """The answer to every auxiliary request; the script never sees those."""
+    """The answer to every auxiliary request, unless there is an ``auxiliary_script``."""
+    auxiliary_script: Script | None = None
     replies: list[Reply] = field(default_factory=list)
-    """What the script has answered, in order."""
+    """What ``script`` has answered, in order."""
+    ledger: list[Reply] = field(default_factory=list)
+    """Every answer, auxiliary ones included: what a real provider would bill."""
 
     def __enter__(self) -> Self:
         self._server = _Server(("127.0.0.1", 0), _Handler)
@@ -107,11 +114,12 @@ class ScriptedModel:
         return f"http://127.0.0.1:{self._server.server_port}/v1"
 
     def answer(self, request: Request) -> Reply:
-        if request.is_auxiliary:
-            return Reply(self.summary)
-        reply = self.script(request)
+        script = self.auxiliary_script if request.is_auxiliary else self.script
+        reply = script(request) if script else Reply(self.summary)
         time.sleep(reply.seconds)
-        self.replies.append(reply)
+        self.ledger.append(reply)
+        if not request.is_auxiliary:
+            self.replies.append(reply)
         return reply
 
 
@@ -142,6 +150,8 @@ class _Handler(BaseHTTPRequestHandler):
         reply = self.server.model.answer(request)
         if reply.status != 200:
             self._send(reply.status, json.dumps({"error": {"message": reply.text}}))
+        elif reply.breaks_off:
+            self._send(200, "", "text/event-stream", missing_bytes=1)
         elif request.body.get("stream"):
             chunk = self._completion(request, reply, "chat.completion.chunk", "delta")
             self._send(200, f"data: {chunk}\n\ndata: [DONE]\n\n", "text/event-stream")
@@ -161,10 +171,11 @@ class _Handler(BaseHTTPRequestHandler):
                 for index, (name, arguments) in enumerate(reply.calls)
             ]
         finish_reason = reply.finish_reason or ("tool_calls" if reply.calls else "stop")
+        separate_tokens = reply.reasoning_tokens if reply.counts_reasoning_separately else 0
         usage = {
             "prompt_tokens": reply.input_tokens,
             "completion_tokens": reply.output_tokens,
-            "total_tokens": reply.input_tokens + reply.output_tokens,
+            "total_tokens": reply.input_tokens + reply.output_tokens + separate_tokens,
             "prompt_tokens_details": {
                 "cached_tokens": reply.cache_read_tokens,
                 "cache_write_tokens": reply.cache_write_tokens,
@@ -180,12 +191,14 @@ class _Handler(BaseHTTPRequestHandler):
         }
         return json.dumps(head | {"choices": [choice], "usage": usage})
 
-    def _send(self, status: int, body: str, content_type: str = "application/json") -> None:
+    def _send(
+        self, status: int, body: str, content_type: str = "application/json", missing_bytes: int = 0
+    ) -> None:
         data = body.encode()
         with suppress(ConnectionError):  # An interrupted agent closes the connection.
             self.send_response(status)
             self.send_header("content-type", content_type)
-            self.send_header("content-length", str(len(data)))
+            self.send_header("content-length", str(len(data) + missing_bytes))
             if status == 429:
                 self.send_header("retry-after", "1")
             self.end_headers()

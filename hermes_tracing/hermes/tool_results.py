@@ -14,9 +14,23 @@ _BATCH = "batch"
 # The longest array that a span may hold. Hermes refuses a call with more than 20 operations.
 _MAX_OPERATIONS = 32
 _LABEL = re.compile(r"[a-z_]{1,32}")
-_FAILURE_HINT = re.compile(r'"(?:success": ?false|error": ?+(?!null)|exit_code": ?[-1-9])')
+_FAILURE_HINT = re.compile(
+    r'"(?:success": ?false|error": ?+(?!null)|exit_code": ?[-1-9]|status": ?"(?:int|can))'
+)
 _RAISED = ("Error executing tool", "Error: ")
 _SKIPPED = ("[Tool execution cancelled", "[Tool execution skipped")
+# What Hermes answers when it rejects a call, or another call in the same reply, without running it.
+_REJECTED = re.compile(
+    r"Tool '.{0,200}' does not exist\.|Tool call rejected: "
+    r"|Skipped: (?:an)?other tool call |Error: Invalid JSON arg"
+)
+_ABANDONED = re.compile(r"Error executing tool '[^']*': timed out after ")
+# Hermes puts this tag and a paragraph of warning in front of a result from the web or an MCP server.
+_UNTRUSTED = "<untrusted_tool_result "
+_NOT_RUN_STATUSES = ("blocked", "pending_approval", "approval_required", "disabled")
+# Their `exit_code` is that of the background process that they report on.
+_PROCESS_TOOLS = ("process", "process_manage")
+_TIMED_OUT_COMMAND = "Command timed out after"
 _STOPPED_COMMAND = "[Command interrupted]"
 _DUPLICATE_MEMORY = "Entry already exists"
 
@@ -59,9 +73,9 @@ def describe_call(tool: str, call_id: str | None, arguments: object) -> Attribut
     if tool == "skill_manage" and (operations := operations_of(given)):
         return attributes | _describe_operations(operations, given.get("name"))
     action = "view" if tool == "skill_view" else _BATCH if given.get("operations") else given.get("action")
-    attributes[names.TOOL_ACTION] = _label(action)
+    attributes[names.TOOL_ACTION] = label(action)
     if tool == "memory":
-        attributes[names.MEMORY_TARGET] = _label(given.get("target") or "memory")
+        attributes[names.MEMORY_TARGET] = label(given.get("target") or "memory")
     elif isinstance(given.get("name"), str):
         attributes[names.SKILL_NAME] = _skill_name(given["name"])
     return attributes
@@ -72,7 +86,7 @@ def _describe_operations(operations: list[dict[str, Any]], default_name: object)
     entries = operations[:_MAX_OPERATIONS]
     # An invalid name or action becomes "", which keeps the two arrays aligned.
     skills = [_skill_name(entry.get("name") or default_name) for entry in entries]
-    actions = [_label(entry.get("action")) or "" for entry in entries]
+    actions = [label(entry.get("action")) or "" for entry in entries]
     return {
         names.SKILL_NAMES: skills,
         names.SKILL_ACTIONS: actions,
@@ -84,7 +98,7 @@ def _describe_operations(operations: list[dict[str, Any]], default_name: object)
 def describe_result(tool: str, result: object) -> Attributes:
     """The attributes that depend on a tool call's result."""
     attributes: Attributes = {}
-    if error_type := _error_type(result):
+    if error_type := _error_type(tool, result):
         attributes[names.ERROR_TYPE] = error_type
     if tool in _EDITING_TOOLS:
         # Hermes reports success without a change for an edit that awaits approval, and for a duplicate.
@@ -94,21 +108,40 @@ def describe_result(tool: str, result: object) -> Attributes:
     return attributes
 
 
-def _error_type(result: object) -> str | None:
+def _error_type(tool: str, result: object) -> str | None:
     if isinstance(result, str):
-        if result.startswith(_SKIPPED):
-            return names.INTERRUPTED
-        if result.startswith(_RAISED):
-            return names.TOOL_ERROR
+        if result.startswith(_UNTRUSTED):
+            result = result.partition("\n\n")[2]
+        if not result.startswith("{"):
+            return _error_in_text(result)
         # Results can be megabytes, so only those that might report a failure are parsed.
-        if not result.startswith("{") or not _FAILURE_HINT.search(result):
+        if not _FAILURE_HINT.search(result):
             return None
     outcome = result if isinstance(result, dict) else _leading_object(result)
-    was_stopped = outcome.get("exit_code") == 130 and _STOPPED_COMMAND in str(outcome.get("output"))
-    if was_stopped or outcome.get("status") in ("cancelled", "interrupted"):
+    status, error, code = outcome.get("status"), outcome.get("error"), outcome.get("exit_code")
+    if status in ("cancelled", "interrupted") or (
+        code == 130 and _STOPPED_COMMAND in str(outcome.get("output"))
+    ):
         return names.INTERRUPTED
-    failed = outcome.get("success") is False or outcome.get("error") or outcome.get("exit_code")
-    return names.TOOL_ERROR if failed else None
+    # Hermes explains some exit codes, such as that of a grep without a match.
+    is_harmless = tool in _PROCESS_TOOLS or "not an error" in str(outcome.get("exit_code_meaning"))
+    if not (outcome.get("success") is False or error or (code and not is_harmless)):
+        return None
+    if status in _NOT_RUN_STATUSES or "guardrail" in outcome or str(error).startswith("BLOCKED"):
+        return names.TOOL_NOT_RUN
+    if status == "timeout" or (code == 124 and _TIMED_OUT_COMMAND in f"{error} {outcome.get('output')}"):
+        return names.TOOL_TIMEOUT
+    return names.TOOL_ERROR
+
+
+def _error_in_text(result: str) -> str | None:
+    if result.startswith(_SKIPPED):
+        return names.INTERRUPTED
+    if _REJECTED.match(result):
+        return names.TOOL_NOT_RUN
+    if result.startswith(_RAISED):
+        return names.TOOL_TIMEOUT if _ABANDONED.match(result) else names.TOOL_ERROR
+    return None
 
 
 def _leading_object(text: object) -> dict[str, Any]:
@@ -136,5 +169,6 @@ def _skill_name(value: object) -> str:
     return value[:MAX_NAME_BYTES] if isinstance(value, str) else ""
 
 
-def _label(value: object) -> str | None:
+def label(value: object) -> str | None:
+    """The value if it is a plain word. Anything else might be content."""
     return value if isinstance(value, str) and _LABEL.fullmatch(value) else None

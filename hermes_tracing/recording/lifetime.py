@@ -2,7 +2,9 @@
 
 import atexit
 import os
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
@@ -12,6 +14,8 @@ from hermes_tracing.util.guard import guard
 
 # Exit may be delayed by one second at most. The remainder is for waking the threads and exiting.
 EXIT_WAIT_SECONDS = 0.85
+# The share of that time which may be spent waiting for spans to end.
+_UNFINISHED_SHARE = 0.25
 
 
 class Lifetime:
@@ -20,6 +24,8 @@ class Lifetime:
         self._workers: list[Worker] = []
         self._inherited: list[Worker] = []
         self._exiting = False
+        self.unfinished: dict[threading.Thread, Callable[[], None]] = {}
+        """Threads that are about to end a span, each with a function that ends it without waiting."""
 
     def manage(self, journal: Journal, worker: Worker) -> None:
         if not self._journals:
@@ -39,12 +45,21 @@ class Lifetime:
         self._exiting = True
         deadline = time.monotonic() + EXIT_WAIT_SECONDS
         with guard:
+            self._end_unfinished(time.monotonic() + EXIT_WAIT_SECONDS * _UNFINISHED_SHARE)
+        with guard:
             for journal in self._journals:
                 journal.close()
             for worker in self._workers:
                 worker.finish(deadline)
             for worker in self._workers:
                 worker.wait(deadline)
+
+    def _end_unfinished(self, deadline: float) -> None:
+        for thread in list(self.unfinished):
+            if thread.is_alive():
+                thread.join(max(0, deadline - time.monotonic()))
+        for end in list(self.unfinished.values()):
+            end()
 
     def _watch_process(self) -> None:
         atexit.register(self.finish)
@@ -57,6 +72,9 @@ class Lifetime:
             finally:
                 hard_exit(status)
 
+        # pickle saves a function by its name, and checks that the name leads back to it.
+        finish_and_exit.__module__ = "os"
+        finish_and_exit.__name__ = finish_and_exit.__qualname__ = "_exit"
         os._exit = finish_and_exit
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
@@ -65,6 +83,7 @@ class Lifetime:
         with guard:
             self._inherited += self._workers
             self._workers = []
+            self.unfinished = {}
             for journal in self._journals:
                 journal.leave_to_parent()
 

@@ -3,7 +3,7 @@
 import socket
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Identity, NewerFormatError
@@ -113,7 +113,7 @@ class Recorder:
 
 
 class OpenSpan:
-    __slots__ = ("recorder", "session", "span_id")
+    __slots__ = ("_start", "recorder", "session", "span_id")
 
     def __init__(
         self,
@@ -123,31 +123,44 @@ class OpenSpan:
         name: str,
         attributes: Attributes,
         link: SpanRef | None = None,
+        start_ns: int | None = None,
     ) -> None:
         """Starts the span."""
         self.recorder = recorder
         self.session = session
         self.span_id = new_span_id()
-        recorder.append(
-            [
-                journal.START,
-                self.span_id,
-                clock.now_ns(),
-                session.trace_id,
-                parent_span_id,
-                name[: MAX_NAME_BYTES + 1],
-                session.shared_attributes,
-                attributes,
-                [list(link)] if link else (),
-            ]
-        )
+        self._start: list[Any] = [
+            journal.START,
+            self.span_id,
+            start_ns or clock.now_ns(),
+            session.trace_id,
+            parent_span_id,
+            name[: MAX_NAME_BYTES + 1],
+            session.shared_attributes,
+            attributes,
+            [list(link)] if link else (),
+        ]
+        recorder.append(self._start)
+
+    @classmethod
+    def of_session(cls, recorder: Recorder, session: Identity) -> Self:
+        """The session's own span, which has already been recorded. It is only for use as a parent."""
+        span = cls.__new__(cls)
+        span.recorder, span.session, span.span_id = recorder, session, session.span_id
+        return span
 
     @property
     def ref(self) -> SpanRef:
         return SpanRef(self.session.trace_id, self.span_id)
 
-    def child(self, name: str, attributes: Attributes) -> "OpenSpan":
-        return OpenSpan(self.recorder, self.session, self.span_id, name, attributes)
+    def child(self, name: str, attributes: Attributes, start_ns: int | None = None) -> "OpenSpan":
+        return OpenSpan(self.recorder, self.session, self.span_id, name, attributes, None, start_ns)
+
+    def update(self, attributes: Attributes) -> None:
+        """Add attributes that survive a crash. On replay, a second start record replaces the first."""
+        *head, earlier, links = self._start
+        self._start = [*head, earlier | attributes, links]
+        self.recorder.append(self._start)
 
     def end(self, attributes: Attributes, at_ns: int | None = None) -> None:
         """An ``error.type`` among the attributes makes the span's status ERROR."""
@@ -159,9 +172,18 @@ class RunningTurn(Protocol):
     def span(self) -> OpenSpan: ...
 
     @property
-    def spawning_span(self) -> SpanRef:
-        """What a child that starts now should link to: the running tool call, or else the turn."""
+    def innermost_span(self) -> OpenSpan:
+        """The newest tool call that is still running, or else the turn."""
 
 
-# This is separate from the program's OpenTelemetry context, which we neither read nor change.
 running_turn: ContextVar[RunningTurn | None] = ContextVar("hermes_tracing.running_turn", default=None)
+# The tool call or compression that this thread is running, where we know it. Every turn starts without one.
+running_step: ContextVar[OpenSpan | None] = ContextVar("hermes_tracing.running_step", default=None)
+
+
+def current_span() -> OpenSpan | None:
+    """The span that anything starting now belongs under, or should link to."""
+    if step := running_step.get():
+        return step
+    turn = running_turn.get()
+    return turn.innermost_span if turn else None

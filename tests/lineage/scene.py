@@ -44,6 +44,7 @@ def fill_the_context(steps=6):
 class Scene:
     def __init__(self, hermes, model, receiver):
         self.hermes = hermes
+        self.model = model
         self.receiver = receiver
         self.plan = {}
         """A cue's replies in order, each a Reply or a function that gives one. After them comes "Done"."""

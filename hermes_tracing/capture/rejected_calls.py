@@ -1,0 +1,33 @@
+"""Spans for the tool calls that Hermes rejects before it runs any tool.
+
+It does so when a tool does not exist or the arguments do not parse. No hook fires for these calls, so we read
+them from the model's reply.
+"""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from hermes_tracing.capture import tool_spans
+from hermes_tracing.hermes.tool_results import unwrap_call
+from hermes_tracing.model import names
+from hermes_tracing.recording.recorder import OpenSpan
+
+# The model can put any text in place of a name, and that text counts as content.
+_TOOL_NAME = re.compile(r"[\w.:-]{1,64}")
+
+
+def record(parent: OpenSpan, agent: Any, response: Any, accepted_ids: Collection[str] = ()) -> None:
+    choices = getattr(response, "choices", None)
+    if isinstance(choices, list) and not getattr(getattr(choices[0], "message", None), "tool_calls", None):
+        return  # The usual end of a turn, which needs no parsing.
+    try:
+        reply = agent._get_transport().normalize_response(response)
+    except Exception:  # The reply is malformed, and so asks for no tool.
+        return
+    for call in reply.tool_calls or ():
+        if call.id not in accepted_ids:
+            tool, arguments = unwrap_call(call.name, call.arguments)
+            tool = tool if _TOOL_NAME.fullmatch(str(tool)) else "unknown"
+            span = tool_spans.start(parent, tool, call.id, arguments)
+            tool_spans.end(span, tool, arguments, None, names.TOOL_NOT_RUN)

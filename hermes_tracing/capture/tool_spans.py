@@ -1,0 +1,31 @@
+"""Start and end the ``execute_tool`` span of one tool call."""
+
+from hermes_tracing.capture import content
+from hermes_tracing.hermes.edited_files import describe_edit
+from hermes_tracing.hermes.tool_results import describe_call, describe_result
+from hermes_tracing.model import names
+from hermes_tracing.recording.recorder import OpenSpan
+from hermes_tracing.util.guard import guard
+
+
+def start(parent: OpenSpan, tool: str, call_id: str | None, arguments: object) -> OpenSpan:
+    attributes = describe_call(tool, call_id, arguments)
+    attributes[names.CONVERSATION_ID] = parent.session.session_id
+    attributes[names.AGENT_NAME] = parent.session.type
+    if parent.recorder.settings.capture_content:
+        with guard:
+            attributes |= content.of_tool_arguments(arguments)
+    return parent.child(f"{names.TOOL} {tool}", attributes)
+
+
+def end(span: OpenSpan, tool: str, arguments: object, result: object, error_type: str | None) -> None:
+    """``error_type`` overrides what the result says."""
+    attributes = describe_result(tool, result)
+    if error_type:
+        attributes[names.ERROR_TYPE] = error_type
+    home = span.recorder.folder.home
+    attributes |= describe_edit(tool, arguments, result, names.ERROR_TYPE in attributes, home)
+    if span.recorder.settings.capture_content:
+        with guard:
+            attributes |= content.of_tool_result(result)
+    span.end(attributes)
