@@ -19,7 +19,7 @@ def run(options: argparse.Namespace) -> int:
         if options.json:
             print_json_array(session.to_json() for session in sessions)
         elif rows := [_row(session, room) for session in sessions]:
-            optional = ("PLATFORM", "PARENT", "INPUT", "COST", "STARTED")
+            optional = ("PLATFORM", "PARENT", "INPUT", "STARTED", "COST")
             display(table(_TITLES, rows, right=("INPUT", "COST"), optional=optional))
         else:
             say(no_sessions(histories))
@@ -29,7 +29,7 @@ def run(options: argparse.Namespace) -> int:
 def _row(session: SessionView, room: int) -> Row:
     _, tokens, _, cost = describe.spend_cells(session.spend)
     cells: list[Part] = [
-        describe.short_time(session.start_ns),
+        describe.listed_time(session.start_ns),
         describe.type_part(session.type),
         session.id,
         (session.lineage.parent_id or "-", "dim"),

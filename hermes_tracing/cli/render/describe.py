@@ -5,6 +5,7 @@ from hermes_tracing.model.spend import Spend
 from hermes_tracing.query.changes import ChangeCount
 from hermes_tracing.query.forms import local_time
 from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.util import clock
 from hermes_tracing.util.text import counted
 
 NOT_RECORDED = "not recorded"
@@ -23,6 +24,12 @@ _STATUS_STYLES = {"ok": "green", "running": "cyan", "interrupted": "yellow", "fa
 
 def short_time(time_ns: int | None, form: str = "%Y-%m-%d %H:%M") -> str:
     return "unknown" if time_ns is None else local_time(time_ns).strftime(form)
+
+
+def listed_time(time_ns: int | None) -> str:
+    """As `ls` has it: a time of day for this year, and otherwise the year."""
+    is_this_year = time_ns and local_time(time_ns).year == local_time(clock.now_ns()).year
+    return short_time(time_ns, "%b %d %H:%M" if is_this_year else "%b %d  %Y")
 
 
 def type_part(kind: str) -> Part:

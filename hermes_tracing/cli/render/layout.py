@@ -21,7 +21,6 @@ Part = str | tuple[str, str]
 """A text, or a text with its rich style."""
 Line = Sequence[Part]
 
-_GAP = "  "
 # Wide enough that rich neither wraps nor shortens anything, least of all an id.
 _UNLIMITED = 100_000
 
@@ -52,22 +51,25 @@ def lines_of(renderable: RenderableType) -> list[Line]:
 def table(
     titles: Sequence[str], rows: Sequence[Row], right: Container[str] = (), optional: Sequence[str] = ()
 ) -> Iterator[Line]:
-    """Align the cells. While the table is too wide, ``optional`` columns are left out, in that order.
+    """Align the cells. ``optional`` columns, the least important first, are left out if they do not fit.
 
     rich's Table cannot do that or hold lines between its rows, and it would take a minute on 100,000 rows.
     """
     rows = [Row([[(title, "dim")] for title in titles]), *rows] if any(titles) else rows
     sizes = [[_size(cell) for cell in row.cells] for row in rows]
     widths = {n: max((row[n] for row in sizes if n < len(row)), default=0) for n in range(len(titles))}
-    for title in optional:
-        if title in titles and sum(widths.values()) + len(_GAP) * (len(widths) - 1) > width():
-            del widths[titles.index(title)]
+    # Each optional column is put back, the most important first, if there is room for it.
+    spare = {number: widths.pop(number) for number in (titles.index(title) for title in reversed(optional))}
+    for number, size in spare.items():
+        if sum(widths.values()) + size + len(widths) <= width():
+            widths[number] = size
+    gap = "  " if sum(widths.values()) + 2 * (len(widths) - 1) <= width() else " "
     for row, row_sizes in zip(rows, sizes, strict=True):
         line: list[Part] = []
         for number, (cell, size) in enumerate(zip(row.cells, row_sizes, strict=True)):
             if number in widths:
                 padding = " " * (widths[number] - size)
-                line += (padding, *cell, _GAP) if titles[number] in right else (*cell, padding + _GAP)
+                line += (padding, *cell, gap) if titles[number] in right else (*cell, padding + gap)
         if row.cells:
             yield line
         yield from row.below
