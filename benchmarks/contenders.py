@@ -1,9 +1,13 @@
-"""The tracers that are compared, each beside real Hermes in an environment of its own."""
+"""The tracers that are compared, each beside real Hermes in an environment of its own.
+
+With HERMES_PYTHON set, they run on that Python's Hermes, and their packages are added through PYTHONPATH.
+"""
 
 import os
 import subprocess
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from tests.support.hermes import ROOT, Hermes
+
+OTHER_HERMES = os.environ.get("HERMES_PYTHON")
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hermes-tracing" / "peers"
+_UV = (sys.executable, "-m", "uv", "--quiet")
 
 
 @dataclass
@@ -25,25 +33,48 @@ class Contender:
 
     @cached_property
     def python(self) -> str:
-        if self.requirement is None:
-            return sys.executable
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        environment = cache / "hermes-tracing" / "peers" / self.requirement.replace("==", "-")
+        if OTHER_HERMES or self.requirement is None:
+            return OTHER_HERMES or sys.executable
+        environment = _CACHE / self.requirement.replace("==", "-")
         python = str(environment / "bin" / "python")
-        uv = (sys.executable, "-m", "uv", "--quiet")
-        subprocess.run([*uv, "venv", "--allow-existing", "--python", sys.executable, environment], check=True)
+        subprocess.run(
+            [*_UV, "venv", "--allow-existing", "--python", sys.executable, environment], check=True
+        )
         packages = (f"hermes-agent=={version('hermes-agent')}", self.requirement)
         subprocess.run(
-            [*uv, "pip", "install", "--compile-bytecode", "--python", python, *packages], check=True
+            [*_UV, "pip", "install", "--compile-bytecode", "--python", python, *packages], check=True
         )
         return python
+
+    @cached_property
+    def search_path(self) -> str:
+        """The checkout makes the probes importable beside a peer, without installing us as a plugin there."""
+        if not OTHER_HERMES:
+            return str(ROOT)
+        packages = _CACHE / f"{self.plugin_key}-for-{zlib.crc32(OTHER_HERMES.encode()):x}"
+        if not packages.exists():
+            install = [
+                *_UV,
+                "pip",
+                "install",
+                "--compile-bytecode",
+                "--python",
+                OTHER_HERMES,
+                "--target",
+                str(packages),
+            ]
+            subprocess.run([*install, self.requirement or str(ROOT)], check=True)
+        return f"{ROOT}{os.pathsep}{packages}"
 
     @contextmanager
     def home(self, model_url: str, endpoint: str, **config: Mapping[str, Any]) -> Iterator[Any]:
         with tempfile.TemporaryDirectory() as directory, Hermes(Path(directory), model_url) as hermes:
             hermes.configure(plugins={"enabled": [self.plugin_key] if self.plugin_key else []}, **config)
-            # The path makes the probes importable beside a peer, without installing us as a plugin there.
-            hermes.env |= {"OTEL_EXPORTER_OTLP_ENDPOINT": endpoint, "PYTHONPATH": str(ROOT), **self.variables}
+            hermes.env |= {
+                "OTEL_EXPORTER_OTLP_ENDPOINT": endpoint,
+                "PYTHONPATH": self.search_path,
+                **self.variables,
+            }
             yield hermes
 
     def probe(self, hermes: Any, name: str, *arguments: object) -> dict[str, Any]:

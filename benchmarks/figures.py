@@ -33,8 +33,9 @@ def duration(seconds: float) -> str:
 
 
 def machine() -> str:
+    hermes = "of HERMES_PYTHON" if os.environ.get("HERMES_PYTHON") else version("hermes-agent")
     return (
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
-        f"Python {platform.python_version()}, Hermes {version('hermes-agent')}, "
+        f"Python {platform.python_version()}, Hermes {hermes}, "
         f"OpenTelemetry {version('opentelemetry-sdk')}"
     )

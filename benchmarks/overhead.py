@@ -12,8 +12,8 @@ from hermes_tracing.demo.model import Reply, Request, ScriptedModel
 from tests.support.otlp import Receiver
 
 ROUNDS = 5
-_STEPS_PER_TURN = 12
-_TURNS = 3
+_STEPS_PER_TURN = 10
+_TURNS = 5
 _SPANS = 100_000
 
 
@@ -39,6 +39,10 @@ def _time_calls(contender: Contender, history_length: int) -> dict[str, Any]:
     return times
 
 
+def _whole_turn(times: dict[str, float]) -> float:
+    return times["turn"] + _STEPS_PER_TURN * (times["step"] + times["payloads"])
+
+
 def calls() -> Iterator[str]:
     runs = [(OURS, 0), *[(peer, 0) for peer in PEERS], (OURS, 2000)]
     rounds = [[_time_calls(*run) for run in runs] for _ in range(ROUNDS)]
@@ -47,11 +51,11 @@ def calls() -> Iterator[str]:
         target = 1 / 3 if theirs is min(peers, key=median) else None
         yield ratio_row(f"Model call plus tool call, against {peer.name}", ours, theirs, target)
     leanest = 1 + peers.index(min(peers, key=median))
-    our_whole, their_whole = [
-        [r[column]["step"] + r[column]["payloads"] for r in rounds] for column in (0, leanest)
-    ]
-    what = "The same against the leaner, counting the payloads that Hermes builds for its hooks"
-    yield ratio_row(what, our_whole, their_whole, None)
+    our_turns, their_turns = [[_whole_turn(each[column]) for each in rounds] for column in (0, leanest)]
+    what = (
+        "A turn of ten steps against the faster of them, with our transcript and the payloads for its hooks"
+    )
+    yield ratio_row(what, our_turns, their_turns, 1 / 3)
     yield ratio_row(
         "Model call plus tool call after 2,000 messages, against ours after none", long, ours, None
     )
