@@ -64,7 +64,7 @@ def test_finished_interrupted_failed_running_and_killed_sessions(hermes, model, 
     assert shown["trace_id"] and shown["trace_url"] is None  # nothing was ever sent
     assert (shown["status"], shown["reconstructed"], shown["usage"]["input_tokens"]) == ("ok", False, 1200)
     assert shown["changes"] == [
-        {"tool": "memory", "action": "add", "skill": None, "memory": "user", "count": 1}
+        {"tool": "memory", "action": "add", "skill": None, "memory": "user", "certain": True, "count": 1}
     ]
     (tree,) = home.json("tree", "finished", "--calls")
     assert [(call["name"], call["depth"]) for call in tree["calls"]] == [
