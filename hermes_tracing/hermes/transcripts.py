@@ -1,5 +1,6 @@
 """Summarise a list of messages from a file or from state.db. Message text is only returned as digests."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import dropwhile, islice
@@ -16,11 +17,13 @@ Message = dict[str, Any]
 OPENING_MESSAGES = 16
 """Compression keeps a few messages ahead of its summary, so the summary is among these."""
 
-# The only prompt texts that the classifier uses. They break ties but never override structural evidence.
+# The only prompt texts that the classifier uses. Evidence from ids and rows always outranks them.
 _REVIEW_OPENING = "Review the conversation above"
 _REVIEW_KINDS = {"consider saving": "memory", "update the skill": "skills", "update two": "both"}
 # The last label starts an existing message into which Hermes has merged the summary.
 _SUMMARY_LABELS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY", "[PRIOR CONTEXT")
+# A model can put any text in place of a tool's name, and that text counts as content.
+_TOOL_NAME = re.compile(r"[\w.:-]{1,64}")
 _KEPT_REPLIES = 64
 _DIGESTED_CHARACTERS = 2000
 
@@ -164,7 +167,8 @@ def steps_of(messages: Iterable[Message], home: Path) -> list[Step]:
             if steps and not steps[-1].tool and steps[-1].answered_at is None:
                 steps[-1] = steps[-1]._replace(answered_at=time)
             asked: dict[str, list[Step]] = {}
-            for call_id, tool, arguments in _calls(message):
+            for call_id, name, arguments in _calls(message):
+                tool = name if _TOOL_NAME.fullmatch(name) else "unknown"
                 # The key leaves out the arguments, because compression shortens them in its copy.
                 step = Step(
                     f"{tool} {call_id}", time, describe_call(tool, call_id or None, arguments), arguments

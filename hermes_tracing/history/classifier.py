@@ -27,7 +27,7 @@ class Records:
     files: list[OldFile] = field(default_factory=list)
     """The files that hold its transcript. The one named for it comes first."""
     from_file: Lineage | None = None
-    """Its lineage, if a stamp gives it or the file is a review's."""
+    """Its lineage, if its file is stamped or belongs to a review."""
     stamp: FileKeys | None = None
     is_last_turn_only: bool = False
     """True for a review, whose file begins with its parent's messages."""
@@ -136,7 +136,7 @@ class Classifier:
         return lineage
 
     def _with_file(self, by_row: Lineage, file: OldFile, body: Body) -> Lineage:
-        """When Hermes prunes a parent, it blanks it in the child's row but leaves the parent's file."""
+        """Look for a pruned parent. Hermes clears it from the child's row, but leaves its file."""
         by_file = file_rules.judge_file(file, body, self._pruned_parents)
         if by_file.parent_id:
             possible = (SessionType.SUBAGENT,) if by_row.type else by_row.candidates
@@ -160,10 +160,10 @@ class Classifier:
             return not _is_stamped_as_a_replay(file)
         return next(iter(self.owners_of(file).values())) is None
 
-    # The next three make this a row_rules.Transcripts that prefers a file's digests to a query.
+    # The next three methods implement row_rules.Transcripts. They use a file's digests to save a query.
 
     def opening(self, row: Row) -> Opening:
-        # A summary in a file may come from compaction in place, which only state.db can tell.
+        # A summary in a file may come from compaction within the same session. Only state.db shows that.
         body = self._body_of(row) if row.parent_id is None else None
         if body and body.exchange and not body.has_summary:
             return Opening._make(body[:4])

@@ -1,7 +1,7 @@
 """What state.db says about a session. docs/history.md lists these rules.
 
-Hermes keeps one parent column for three relations, and the marks that tell them apart came late, are
-inherited by continuations, and were guessed by a migration. No mark is believed on its own.
+Hermes uses one parent column for subagents, branches and splits. Newer releases add marks that tell them
+apart, but splits inherit those marks and a migration guessed some, so each is checked against other evidence.
 """
 
 from typing import Protocol
@@ -38,7 +38,7 @@ def judge_row(row: Row, parent: Row | None, transcripts: Transcripts) -> Lineage
 
 
 def _without_parent(row: Row, transcripts: Transcripts) -> Lineage:
-    """Pruning a session blanks its children's parent, so having none does not make a root."""
+    """A row without a parent need not be a root: pruning a session clears its children's parent."""
     if verdict := by_id_and_platform(row.id, row.source):
         return verdict
     lost = "its parent is no longer in state.db"
@@ -67,7 +67,7 @@ def _by_marks(row: Row) -> Lineage | None:
     if row.source == "subagent" and delegator == row.parent_id:
         return Lineage(SUBAGENT, row.parent_id, "state.db marks it as delegated by its parent")
     if delegator and delegator != row.parent_id:
-        evidence = "it carries its parent's delegation mark, which only a continuation inherits"
+        evidence = "state.db shows that it inherited its parent's delegation mark, as only a split does"
         return Lineage(SPLIT, row.parent_id, evidence)
     return None
 
@@ -78,12 +78,12 @@ def _by_times(row: Row, parent: Row | None, transcripts: Transcripts) -> Lineage
     gap = row.started_at - parent.ended_at
     # A chat's /branch makes the row first, and then switches to it.
     if parent.end_reason == "session_switch" and not row.made_by_agent and -_SWITCH_SECONDS <= gap <= 0:
-        return Lineage(USER, parent.id, "a command began it, and its parent's chat switched at once", BRANCH)
+        return Lineage(USER, parent.id, "a command created it just before its parent's chat switched", BRANCH)
     if row.marker("_delegate_from") or not 0 <= gap <= _HANDOVER_SECONDS:
         return None
     if parent.end_reason == "branched":
         return Lineage(USER, parent.id, "it began as its parent ended with the reason branched", BRANCH)
-    # An API client may go on under the old id, and delegate. A continuation has its parent's limit.
+    # An API client may keep using the old id and then delegate. Only a split has its parent's limit.
     if parent.end_reason != "compression" or (gap >= 1 and _have_other_limits(row, parent)):
         return None
     is_branch = bool(row.config) and not row.made_by_agent and parent.made_by_agent
@@ -100,7 +100,7 @@ def _by_transcripts(row: Row, parent: Row | None, transcripts: Transcripts) -> L
     own = transcripts.opening(row)
     parents = transcripts.opening(parent) if parent else None
     is_copy = bool(parents and own.exchange and own.exchange == parents.exchange)
-    # The same prompt and answer can come about twice, but then the parent has delegated that prompt.
+    # A subagent can repeat its parent's first prompt and answer, but then that prompt was delegated.
     is_delegated = _is_delegated(own, parent, transcripts)
 
     if is_copy and not own.has_summary and not (is_delegated and row.made_by_agent):
@@ -110,15 +110,15 @@ def _by_transcripts(row: Row, parent: Row | None, transcripts: Transcripts) -> L
     if own.has_summary:
         return _with_summary(row, parent, is_copy and bool(parents and parents.has_summary))
     if own.prompt and row.made_by_agent:
-        return Lineage(SUBAGENT, row.parent_id, "an agent began it under a parent, with none of its messages")
+        return Lineage(SUBAGENT, row.parent_id, "an agent created it, with none of its parent's messages")
     if parent and not own.prompt and row.made_by_agent:
         # Before 0.17, a session that is compressed in its first turn keeps no messages.
         began_first = bool(parent.ended_at and row.started_at and row.started_at < parent.ended_at)
         if began_first and parent.end_reason == "compression":
-            return Lineage(SUBAGENT, parent.id, "an agent began it before its parent was compressed")
+            return Lineage(SUBAGENT, parent.id, "an agent created it before its parent was compressed")
         if _have_other_limits(row, parent) and not (parent.end_reason == "compression" and not began_first):
             return Lineage(
-                SUBAGENT, parent.id, "an agent with another iteration limit began it under a parent"
+                SUBAGENT, parent.id, "the agent that created it had another iteration limit than its parent"
             )
     reason = "state.db names its parent, but neither marks nor messages show how they are related"
     candidates = (SUBAGENT, SPLIT) if row.made_by_agent else (USER, SUBAGENT, SPLIT)
@@ -127,9 +127,9 @@ def _by_transcripts(row: Row, parent: Row | None, transcripts: Transcripts) -> L
 
 def _with_summary(row: Row, parent: Row | None, may_be_copied: bool) -> Lineage:
     if row.made_by_agent and (not may_be_copied or (parent and parent.end_reason == "compression")):
-        return Lineage(SPLIT, row.parent_id, "an agent began it with a summary of its parent")
+        return Lineage(SPLIT, row.parent_id, "an agent created it with a summary of its parent")
     if not row.made_by_agent and may_be_copied:
-        return Lineage(USER, row.parent_id, "a command began it with a copy of its parent's messages", BRANCH)
+        return Lineage(USER, row.parent_id, "a command created it by copying its parent's messages", BRANCH)
     reason = "it opens with a summary, which may be its own or a copy of its parent's"
     return unknown(reason, SPLIT, USER, parent_id=row.parent_id)
 

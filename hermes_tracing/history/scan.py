@@ -28,7 +28,7 @@ from hermes_tracing.version import __version__
 
 SLICE = 1000
 LAST_CHANGED = 100
-# A folder's time has a coarse resolution, so a very recent one may not move with the next change.
+# A folder's modification time is coarse, so a change right after the last one may not alter it.
 _SETTLED_NS = 2_000_000_000
 # The messages of every row that began by this time are in the index of replays.
 _TURNS_INDEXED_TO = "row_turns_indexed_to"

@@ -57,6 +57,11 @@ def test_a_call_that_is_masked_in_the_file_counts_once(home):
     assert editors(home) == [id_at(0)]
 
 
+def test_text_in_place_of_a_tools_name_is_not_stored(home):
+    session = home.row(0, turn("go", ("the secret is out", {}, {})))
+    assert home.json("show", session)["tools"] == {"unknown": 1}
+
+
 SKILL = "---\nname: tidy\ndescription: Steps.\n---\n1. Do it.\n"
 CALLS = [
     call("skill_manage", action="create", name="tidy", content=SKILL),

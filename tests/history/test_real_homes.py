@@ -12,6 +12,7 @@ import pytest
 
 from hermes_tracing.demo.model import Reply, ScriptedModel
 from hermes_tracing.hermes.session_files import LINEAGE_KEYS
+from hermes_tracing.hermes.state_db import StateDb
 from tests.history import scenario
 from tests.history.homes import Home, snapshot
 from tests.support.hermes import HERMES_VERSION, Hermes
@@ -129,8 +130,12 @@ def test_spend_is_what_the_model_reported_except_for_reviews(old, day):
     untooled = [
         row for row in scenario.rows_of(old.path).values() if row["input_tokens"] == Reply().fresh_tokens
     ]
+    with StateDb(old.path) as database:  # From 0.19, Hermes also counts the calls for titles and summaries.
+        rows = database.rows(database.session_ids()).values()
+    auxiliary = sum(task.calls for row in rows for task in row.tasks if task.task)
     total = old.json("usage")["total"]
-    assert total["input_tokens"] == sum(reply.input_tokens for reply in counted) + 100 * len(untooled)
+    unscripted = Reply().fresh_tokens * (len(untooled) + auxiliary)
+    assert total["input_tokens"] == sum(reply.input_tokens for reply in counted) + unscripted
     assert total["unrecorded_sessions"] == bool(day.review)
     assert len(old.ids("--since", "1h")) == len(day.truth)
     assert old.ids("--until", "1h") == []
