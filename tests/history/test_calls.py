@@ -73,6 +73,7 @@ CALLS = [
     call("terminal", command="exit 3"),
     call("terminal", command="grep absent /dev/null"),
     call("read_file", path="no-such-file"),
+    call("no_such_thing_at_all"),
 ]
 # A transcript does not have these, or has them only for the whole session.
 LIVE_ONLY = ("session.", "hermes.session.", "gen_ai.conversation.", "gen_ai.agent.")
@@ -97,7 +98,7 @@ def test_a_real_run_reads_the_same_from_its_records_and_can_be_resumed(tmp_path,
         scene.hermes.cli("chat", "-Q", "-t", ",".join(toolsets), "-q", "<<work>>")
         home = Home(scene.hermes.home, capsys)
         (live,) = home.json("tree", "--calls")
-        assert len(tool_calls(live)) == 10
+        assert len(tool_calls(live)) == 11
         shutil.rmtree(home.path / "tracing")
 
         only_file = Home(shutil.copytree(home.path, tmp_path / "only-file"), capsys)
