@@ -26,7 +26,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from hermes_tracing.model import names
+from hermes_tracing.model import local_names, names
 from hermes_tracing.model.spans import Span
 
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -42,20 +42,21 @@ class _StoredResource(Resource):
 
 
 def encode(spans: Iterable[Span]) -> ExportTraceServiceRequest:
-    origins: dict[int, tuple[Resource, InstrumentationScope]] = {}
+    origins: dict[tuple[int, object], tuple[Resource, InstrumentationScope]] = {}
     converted = []
     for span in spans:
-        if id(span.source) not in origins:
+        session_type = span.attributes.get(names.SESSION_TYPE)
+        if (key := (id(span.source), session_type)) not in origins:
             scope = InstrumentationScope("hermes_tracing", span.source.version)
-            origins[id(span.source)] = _StoredResource(span.source.resource), scope
-        resource, scope = origins[id(span.source)]
+            origins[key] = _StoredResource(span.source.resource_for(session_type)), scope
+        resource, scope = origins[key]
         converted.append(
             ReadableSpan(
                 name=span.name,
                 context=_context(span.trace_id, span.span_id),
                 parent=_context(span.trace_id, span.parent_span_id) if span.parent_span_id else None,
                 resource=resource,
-                attributes=span.attributes,
+                attributes={k: v for k, v in span.attributes.items() if not k.startswith(local_names.PREFIX)},
                 links=[Link(_context(*link)) for link in span.links],
                 kind=SpanKind.CLIENT if span.operation == names.CHAT else SpanKind.INTERNAL,
                 status=_ERROR if span.error_type else _UNSET,

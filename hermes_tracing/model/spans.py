@@ -8,6 +8,8 @@ from typing import NamedTuple
 from hermes_tracing.model import names
 from hermes_tracing.model.values import Attributes
 
+FIRST_RELEASE = "0.1.0"
+
 # Our own generator, because a program that seeds the global one would make our ids repeat.
 _random = random.Random()
 if hasattr(os, "register_at_fork"):
@@ -32,6 +34,14 @@ class Source(NamedTuple):
 
     resource: Attributes
     version: str
+
+    def resource_for(self, session_type: object) -> Attributes:
+        """The resource with ``{type}`` in the service name filled in."""
+        name = self.resource.get("service.name")
+        # The first release sent the braces as they were, and its spans must be resent unchanged.
+        if not isinstance(name, str) or self.version == FIRST_RELEASE:
+            return self.resource
+        return self.resource | {"service.name": name.replace("{type}", str(session_type))}
 
 
 @dataclass(slots=True)

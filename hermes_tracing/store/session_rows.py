@@ -66,7 +66,7 @@ def publish(store: Store, identities: Iterable[Identity]) -> None:
             "start_ns": identity.start_ns,
             "trace_id": identity.trace_id,
             "span_id": identity.span_id,
-            "service_name": _label(identity.source.resource.get("service.name")),
+            "service_name": _label(identity.source.resource_for(identity.type).get("service.name")),
             "family_id": None,  # so that its children inherit from it again
         }
         if write(store, identity.session_id, columns, only_if="NOT is_published"):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.edits import Edit, edits_in, label
-from hermes_tracing.model.spans import Span
+from hermes_tracing.model.spans import FIRST_RELEASE, Span
 from hermes_tracing.model.spend import STORED_FIELDS, TURN, Spend
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.store.schema import CountedBy
@@ -17,8 +17,6 @@ from hermes_tracing.util import clock
 Store = sqlite3.Connection
 
 UNKNOWN_MINUTE = -1
-# This release made no spans for auxiliary calls, so for its turns those are taken from Hermes's records.
-FIRST_RELEASE = "0.1.0"
 
 _TOKENS = (
     names.INPUT_TOKENS,
@@ -188,6 +186,9 @@ def _add_turn(store: Store, span: Span) -> None:
         "now": clock.now_ns() + clock.MINUTE,
     }
     errors = {"interrupted": names.INTERRUPTED, "process_ended": names.PROCESS_ENDED}
+    # A turn may be collected before its session's lineage is final.
+    store.execute("INSERT OR IGNORE INTO sessions (id) VALUES (?)", (span.session_id,))
+    # The first release made no spans for auxiliary calls, so those are taken from Hermes's records.
     store.execute(_ADD_TURN, facts | errors | {"is_first_release": span.source.version == FIRST_RELEASE})
     if (person := _sender(span.attributes)) and (name := label(span.attributes.get(local_names.SENDER_NAME))):
         store.execute("REPLACE INTO people VALUES (?, ?)", (person, name))

@@ -191,3 +191,14 @@ def test_a_span_stored_under_a_wrong_clock_does_not_stop_expiry(folder, monkeypa
     with open_store(folder) as store:
         enforce_limits(store, Settings())
     assert len(stored(folder)) == 1
+
+
+def test_a_turn_that_is_collected_before_its_session_is_counted(folder):
+    writer = Journal(folder, SOURCE)
+    record(writer, "invoke_agent user")
+    collect(folder)
+    writer.append([journal.SESSION, SESSION.to_record()])
+    writer.close()
+    collect(folder)
+    with read_store(folder) as store:
+        assert store.execute("SELECT type, turns FROM sessions").fetchall() == [("user", 1)]

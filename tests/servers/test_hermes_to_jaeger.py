@@ -136,7 +136,7 @@ def test_the_doctor_knows_the_real_ports_apart(collector, jaeger, monkeypatch):
 
     def verdict(endpoint, protocol):
         (finding,) = check_endpoint(read_settings({"endpoint": endpoint, "protocol": protocol}, {}))
-        return finding.mend or finding.status
+        return finding.fix or finding.status
 
     assert verdict(collector.http_endpoint, "http/protobuf") == "ok"
     assert verdict(collector.grpc_endpoint, "grpc") == "ok"

@@ -1,0 +1,64 @@
+"""What a stored span looks like when it leaves, over HTTP, over gRPC and in a file."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from hermes_tracing.cli.main import main
+from hermes_tracing.model import local_names
+from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.model.spans import FIRST_RELEASE, Source
+from hermes_tracing.store import span_rows
+from hermes_tracing.store.database import open_store, transaction
+from tests.resilience.support import fill, stored
+
+
+@pytest.fixture(params=["http/protobuf", "grpc", "file"])
+def export(request, folder, receiver):
+    """Runs `export` with these settings, and returns each span's text attributes and service name."""
+
+    def texts(pairs):
+        return {pair["key"]: pair["value"].get("stringValue") for pair in pairs}
+
+    def run(**tracing):
+        if request.param != "file":
+            url = receiver.grpc_url if request.param == "grpc" else receiver.url
+            tracing |= {"protocol": request.param, "endpoint": url}
+        (folder.home / "config.yaml").write_text(json.dumps({"tracing": tracing}))
+        path = folder.home / "spans.json"
+        options = ["--file", str(path)] if request.param == "file" else []
+        assert main(["export", "--home", str(folder.home), *options]) == 0
+        if not options:
+            return [span.attributes | span.resource for span in receiver.spans]
+        return [
+            texts(span["attributes"]) | texts(group["resource"]["attributes"])
+            for group in json.loads(path.read_bytes())["resourceSpans"]
+            for scope in group["scopeSpans"]
+            for span in scope["spans"]
+        ]
+
+    return run
+
+
+def test_local_attributes_stay_in_the_store(folder, export):
+    fill(folder, 1, {local_names.SENDER_ID: "42", "local.later": "x", "locale": "kept"})
+    (span,) = export()
+    assert span.keys() == {"session.id", "n", "locale", "service.name"}
+    assert stored(folder)[0].attributes[local_names.SENDER_ID] == "42"
+
+
+def test_type_in_the_service_name_is_filled_in_but_not_for_the_first_release(folder, export):
+    source = Source({"service.name": "hermes-{type}-{other}"}, "0.2.0")
+    user = Identity.new("user", SessionType.USER, source=source)
+    child = Identity.new("child", SessionType.SUBAGENT, source=source, parent=user)
+    old = replace(
+        Identity.new("old", SessionType.CRON, source=source), source=source._replace(version=FIRST_RELEASE)
+    )
+    with open_store(folder) as store, transaction(store):
+        span_rows.add_spans(store, [user.span(), child.span(), old.span()])
+    assert {span["session.id"]: span["service.name"] for span in export(service_name="renamed")} == {
+        "user": "hermes-user-{other}",
+        "child": "hermes-subagent-{other}",
+        "old": "hermes-{type}-{other}",
+    }
