@@ -16,15 +16,17 @@ def test_the_demo_shows_and_sends_all_five_types_and_its_suggestions_work(hermes
     assert sorted(hermes.home.rglob("*")) == real_home
     assert_well_formed(receiver.spans)
     assert {span["session.type"] for span in receiver.spans} == set(SessionType)
+    assert all(span.resource["service.name"] == f"hermes-{span['session.type']}" for span in receiver.spans)
     assert all(span["session.id"] in output for span in receiver.named("session"))
     (review,) = receiver.named("session review_agent")
     assert f'"own_session_id": "{review["session.id"]}"' in output
     assert f"http://localhost:16686/trace/{review.trace_id}" in output
 
     suggestions = [shlex.split(line) for line in output.splitlines() if line.startswith("  hermes-tracing ")]
-    assert len(suggestions) == 4
-    for suggestion in suggestions:
-        assert "review" in hermes.run(*suggestion, env=environment).stdout
+    show, tree, changes, usage = (hermes.run(*each, env=environment).stdout for each in suggestions)
+    assert "is a review agent" in show and "tool skill_manage" in tree
+    assert "+2. Apply pending migrations" in changes
+    assert "nightly" in usage
 
 
 @pytest.mark.parametrize(

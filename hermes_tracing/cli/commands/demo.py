@@ -28,6 +28,8 @@ from hermes_tracing.util.urls import printable
 
 _PACE_SECONDS = 0.25
 _HEAD_LINES = 9
+# Jaeger colours spans by service, so this gives each type of session its own colour.
+_TRACING = {"service_name": "hermes-{type}"}
 
 
 def run(options: argparse.Namespace) -> int:
@@ -74,7 +76,7 @@ def _play(home: Path, endpoint: str | None) -> None:
     if installation.runs_from_plugin_folder():
         installation.copy_plugin_folder(installation.PACKAGE, home)
     with ScriptedModel(story.Story(_PACE_SECONDS), story.SUMMARY) as model:
-        scratch.write_config(home, model.url, story.CONFIG)
+        scratch.write_config(home, model.url, story.CONFIG | {"tracing": _TRACING})
         done = subprocess.run(
             [sys.executable, *installation.module_command("hermes_tracing.demo.play")],
             env=environment,
@@ -86,7 +88,9 @@ def _play(home: Path, endpoint: str | None) -> None:
         )
         if endpoint:
             # Set the endpoint only now, because Hermes ran without a network. This process sends the spans.
-            scratch.write_config(home, model.url, story.CONFIG | {"tracing": {"endpoint": endpoint}})
+            scratch.write_config(
+                home, model.url, story.CONFIG | {"tracing": _TRACING | {"endpoint": endpoint}}
+            )
     if done.returncode:
         for line in done.stderr.splitlines()[-20:]:
             complain(line)
@@ -112,8 +116,8 @@ def _suggest(home: Path, review: Identity) -> None:
     for arguments in (
         f"show {review.session_id}",
         f"tree {review.root_id} --calls",
-        f"list --skill {story.SKILL}",
-        "usage --by type",
+        "changes --diff",
+        "usage --by job",
     ):
         say(f"  {program()} {arguments} --home {shlex.quote(str(home))}")
 
