@@ -7,6 +7,7 @@ from hermes_tracing.cli.filters import filters_of
 from hermes_tracing.cli.reading import whole_homes
 from hermes_tracing.cli.render import describe
 from hermes_tracing.cli.render.layout import Line, display, print_json_array, wrapped
+from hermes_tracing.query import wording
 from hermes_tracing.query.changes import Change, ChangeCount, changes
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
@@ -31,8 +32,8 @@ def _lines(change: Change) -> Iterator[Line]:
         return (["  ", *line] for line in wrapped(words, style, 2))
 
     yield []
-    when = describe.short_time(change.at_ns, "%Y-%m-%d %H:%M:%S")
-    yield from wrapped(f"{when}  {describe.change_phrase(ChangeCount(change.edit, 1))}", "yellow")
+    when = wording.short_time(change.at_ns, "%Y-%m-%d %H:%M:%S")
+    yield from wrapped(f"{when}  {wording.change_phrase(ChangeCount(change.edit, 1))}", "yellow")
     yield ["  by ", *describe.name_of(change.session)]
     for ancestor in change.ancestors[:_ANCESTORS_SHOWN]:
         yield ["  under ", *describe.name_of(ancestor)]

@@ -7,6 +7,7 @@ from hermes_tracing.cli.reading import no_sessions, whole_homes
 from hermes_tracing.cli.render import describe
 from hermes_tracing.cli.render.layout import Part, Row, display, print_json_array, shortened, table, width
 from hermes_tracing.cli.render.output import say
+from hermes_tracing.query import wording
 from hermes_tracing.query.sessions import SessionView, list_sessions
 
 _TITLES = ("STARTED", "TYPE", "SESSION", "PARENT", "PLATFORM", "INPUT", "COST", "STATUS")
@@ -29,7 +30,7 @@ def run(options: argparse.Namespace) -> int:
 def _row(session: SessionView, room: int) -> Row:
     _, tokens, _, cost = describe.spend_cells(session.spend)
     cells: list[Part] = [
-        describe.listed_time(session.start_ns),
+        wording.listed_time(session.start_ns),
         describe.type_part(session.type),
         session.id,
         (session.lineage.parent_id or "-", "dim"),

@@ -4,7 +4,6 @@ import argparse
 
 from hermes_tracing.cli.filters import filters_of
 from hermes_tracing.cli.reading import whole_homes
-from hermes_tracing.cli.render.describe import duration
 from hermes_tracing.cli.render.layout import (
     Line,
     Part,
@@ -17,6 +16,7 @@ from hermes_tracing.cli.render.layout import (
     wrapped,
 )
 from hermes_tracing.query.tools import ToolTotal, tools
+from hermes_tracing.query.wording import duration
 
 _TITLES = ("TOOL", "CALLS", "FAILED", "MEDIAN", "95TH PCT")
 

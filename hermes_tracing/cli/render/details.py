@@ -6,6 +6,7 @@ from hermes_tracing.cli.render import describe
 from hermes_tracing.cli.render.layout import Line, Row, shortened, table, width, wrapped
 from hermes_tracing.cli.render.tree import activity_phrases
 from hermes_tracing.model.lineage import UNKNOWN
+from hermes_tracing.query import wording
 from hermes_tracing.query.details import Details, StarterKind
 from hermes_tracing.query.failures import reason_for
 from hermes_tracing.query.sessions import SessionView
@@ -70,9 +71,9 @@ def _facts(details: Details) -> dict[str, Sequence[Line]]:
     is_explained = session.error_type in (None, session.status) or session.status == "failed"
     status = session.status if is_explained else f"{session.status}: {reason_for(session.error_type or '')}"
     tools = [f"{t.tool} ({t.calls}{f', {t.failures} failed' if t.failures else ''})" for t in details.tools]
-    failures = [f"{describe.short_time(turn.at_ns)}: {turn.reason}" for turn in details.failed_turns]
+    failures = [f"{wording.short_time(turn.at_ns)}: {turn.reason}" for turn in details.failed_turns]
     changes = _said(
-        *(describe.change_phrase(each).removeprefix("changed ") for each in details.changes), style="yellow"
+        *(wording.change_phrase(each).removeprefix("changed ") for each in details.changes), style="yellow"
     )
     return {
         "Title": [[shortened(session.title, width() - _MARGIN)]] if session.title else [],
@@ -81,7 +82,7 @@ def _facts(details: Details) -> dict[str, Sequence[Line]]:
         "Started by": [*chain, *_said(_starter_phrase(details)), *origin],
         "Kanban task": _said(session.kanban_task),
         "Profile": _said(session.profile if session.profile != "default" else None),
-        "Began": _said(describe.short_time(session.start_ns, "%Y-%m-%d %H:%M:%S")),
+        "Began": _said(wording.short_time(session.start_ns, "%Y-%m-%d %H:%M:%S")),
         "Model": _said(session.model),
         "Status": _said(
             status, *(words for words, _ in (activity_phrases(session.activity) if session.activity else ()))
@@ -90,9 +91,9 @@ def _facts(details: Details) -> dict[str, Sequence[Line]]:
         "Children": _abridged([describe.name_of(child) for child in details.children]),
         "Changed": changes or [["no skill or memory"]],
         "Tools": _said(", ".join(tools)),
-        "Own spend": _said(describe.spend_sentence(session.spend)),
+        "Own spend": _said(wording.spend_sentence(session.spend)),
         "Family spend": _said(
-            f"{counted(family.sessions, 'session')}: {describe.spend_sentence(family.spend)}"
+            f"{counted(family.sessions, 'session')}: {wording.spend_sentence(family.spend)}"
         ),
         "File": [[session.file]] if session.file else [],
         "Trace": [[details.trace_url]] if details.trace_url else [],

@@ -20,6 +20,7 @@ from hermes_tracing.cli.render.layout import (
 )
 from hermes_tracing.model import names
 from hermes_tracing.model.spend import add_up
+from hermes_tracing.query import wording
 from hermes_tracing.query.calls import Call
 from hermes_tracing.query.families import Member
 from hermes_tracing.query.running import Activity
@@ -52,7 +53,7 @@ def families_table(
 def _family_rows(family: Sequence[Member], marked_id: str | None) -> Iterator[Row]:
     first = family[0].session
     about = ", ".join(
-        filter(None, [describe.short_time(first.start_ns), first.platform, *describe.labels(first)])
+        filter(None, [wording.short_time(first.start_ns), first.platform, *describe.labels(first)])
     )
     title = next((member.session.title for member in family if member.session.title), None)
     heading: list[Line] = [
@@ -95,7 +96,7 @@ def _entries(member: Member, is_marked: bool) -> Iterator[Entry]:
     if lineage.type is None:
         yield from notes(lineage.evidence, "dim")
     for change in member.changes:
-        yield from notes(describe.change_phrase(change), "yellow")
+        yield from notes(wording.change_phrase(change), "yellow")
     for words, style in activity_phrases(session.activity) if session.activity else ():
         yield from notes(words, style)
     yield from map(_call_entry, member.calls or ())
@@ -103,7 +104,7 @@ def _entries(member: Member, is_marked: bool) -> Iterator[Entry]:
 
 def activity_phrases(activity: Activity) -> Iterator[tuple[str, str]]:
     for call in activity.open_calls:
-        phrase = f"in {call.name} for {describe.duration(call.seconds)}"
+        phrase = f"in {call.name} for {wording.duration(call.seconds)}"
         yield (f"{phrase}, which is a long time", "bold red") if call.is_slow else (phrase, "cyan")
     for tool, count in activity.failing_tools.items():
         yield f"{tool} has failed {count} times in a row", "bold red"
@@ -113,7 +114,7 @@ def _call_entry(call: Call) -> Entry:
     get = call.attributes.get
     if call.operation == names.TURN:
         words, style = (
-            ["turn", call.start_ns and describe.short_time(call.start_ns, "%H:%M:%S"), get(names.TURN_CAUSE)],
+            ["turn", call.start_ns and wording.short_time(call.start_ns, "%H:%M:%S"), get(names.TURN_CAUSE)],
             "bold",
         )
     elif call.operation == names.TOOL:
@@ -127,11 +128,11 @@ def _call_entry(call: Call) -> Entry:
     price = (
         "included"
         if get(names.COST_STATUS) == "included"
-        else describe.dollars(cost)
+        else wording.dollars(cost)
         if isinstance(cost, int | float)
         else ""
     )
-    time = "" if call.duration_ns is None else describe.duration(call.duration_ns / clock.SECOND)
+    time = "" if call.duration_ns is None else wording.duration(call.duration_ns / clock.SECOND)
     label = shortened(" ".join(str(word) for word in words if word), width() // 2)
     return [" " * _INDENT + "  " * call.depth, (label, style)], [
         "",
