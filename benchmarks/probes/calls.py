@@ -1,12 +1,14 @@
 """Time everything of a plugin's that runs on the agent's thread, inside real Hermes.
 
-A hook is timed whole. A wrapper is timed from outside, less the time that it spends in what it wraps.
+A hook is timed with Hermes's dispatch of it, which from 0.22 starts a thread. A wrapper is timed from
+outside, less the time that it spends in what it wraps.
 """
 
 import sys
 from collections.abc import Callable
 from statistics import median
 from time import perf_counter
+from types import FunctionType
 from typing import Any
 
 from benchmarks.probes.reporting import report
@@ -36,23 +38,37 @@ def _timed(function: Callable[..., Any], name: str, sign: int) -> Callable[..., 
     return timed
 
 
-def _time_plugins() -> None:
-    import agent.conversation_loop
-    import run_agent
+def _time_hooks() -> None:
     from hermes_cli.plugins import get_plugin_manager
 
     manager = get_plugin_manager()
     assert not manager._middleware, "a plugin's middleware would go untimed"
-    for name, callbacks in manager._hooks.items():
-        callbacks[:] = [_timed(callback, name, 1) for callback in callbacks]
-    for owner in (run_agent.AIAgent, agent.conversation_loop):
-        for name, wrapper in list(vars(owner).items()):
-            if getattr(wrapper, "__hermes_tracing__", False) is True:
+    invoke = manager.invoke_hook
+    timed = {name: _timed(invoke, name, 1) for name, callbacks in manager._hooks.items() if callbacks}
+    manager.invoke_hook = lambda name, /, **payload: timed.get(name, invoke)(name, **payload)
+
+
+def _time_wrappers(agent_class: type) -> None:
+    timed: dict[object, Callable[..., Any]] = {}
+    for owner in (agent_class, *sys.modules.values()):
+        for name, wrapper in list(getattr(owner, "__dict__", {}).items()):
+            if not (isinstance(wrapper, FunctionType) and hasattr(wrapper, "__hermes_tracing__")):
+                continue
+            if wrapper not in timed:  # Several of Hermes's modules may have imported the same function.
+                assert wrapper.__closure__
                 cell = wrapper.__closure__[wrapper.__code__.co_freevars.index("original")]
                 # The inner timer's own cost would count as ours. A second one inside it measures that.
                 cell.cell_contents = _timed(_timed(cell.cell_contents, name, 1), name, -2)
-                setattr(owner, name, _timed(wrapper, name, 1))
+                timed[wrapper] = _timed(wrapper, name, 1)
+            setattr(owner, name, timed[wrapper])
 
+
+def _time_plugins() -> None:
+    import agent.conversation_loop  # noqa: F401  Hermes would import it only in the first turn.
+    import run_agent
+
+    _time_hooks()
+    _time_wrappers(run_agent.AIAgent)
     for name in _PAYLOADS:
         setattr(run_agent.AIAgent, name, _timed(getattr(run_agent.AIAgent, name), name, 1))
     execute_tools = run_agent.AIAgent._execute_tool_calls
