@@ -53,6 +53,8 @@ exporters:
   #     authorization: Bearer ${env:SECOND_BACKEND_TOKEN}
   #   sending_queue:
   #     storage: file_storage
+  #     sizer: bytes
+  #     queue_size: 1073741824 # The default holds only 1,000 requests. A full queue stalls every back end.
   #   retry_on_failure:
   #     max_elapsed_time: 0
 

@@ -13,6 +13,8 @@ services:
     command: ["--config=/etc/otelcol-contrib/config.yaml"]
     restart: unless-stopped
     mem_limit: 512m # Above memory_limiter's limit, so that the Collector pushes back before it is killed.
+    environment:
+      GOMEMLIMIT: 320MiB # Below that limit, so that Go collects garbage first.
     ports:
       - "127.0.0.1:4317:4317"
       - "127.0.0.1:4318:4318"
@@ -73,6 +75,7 @@ configs:
             traces:
               badger:
                 ephemeral: false
+                consistency: true # Sync each write, or a power cut loses spans that were acknowledged.
                 directories:
                   keys: $${env:JAEGER_DATA_DIR:-/var/lib/jaeger}/keys
                   values: $${env:JAEGER_DATA_DIR:-/var/lib/jaeger}/values

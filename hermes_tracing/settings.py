@@ -14,12 +14,22 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote, urlsplit, urlunsplit
 
+from hermes_tracing.model import names
 from hermes_tracing.model.values import Attributes, clean_text
 from hermes_tracing.util.urls import printable
 
 TRACES_PATH = "/v1/traces"
 ENDPOINT_KEY = "tracing.endpoint"
 ATTRIBUTE_LIMIT = "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
+# Without these, a back end cannot tell which agent started which.
+LINEAGE_ATTRIBUTES = (
+    names.SESSION_ID,
+    names.SESSION_TYPE,
+    names.PARENT_ID,
+    names.PREVIOUS_ID,
+    names.ROOT_ID,
+    names.ORIGIN,
+)
 HTTP = "http/protobuf"
 GRPC = "grpc"
 REFERENCE = re.compile(r"\$\{([^}]+)}")
@@ -71,6 +81,8 @@ class Settings:
     service_name: str = "hermes-agent"
     resource_attributes: Attributes = field(default_factory=dict)
     sample_ratio: float = 1.0
+    drop_attributes: frozenset[str] = frozenset()
+    value_length_limit: int | None = None
     jaeger_url: str = "http://localhost:16686"
     trajectories: str = "all"
     capture_content: bool = False
@@ -147,6 +159,10 @@ def _address(value: object) -> str:
     return text
 
 
+def _grpc_address(value: object) -> str:
+    return _address(_text(value).removeprefix("dns:///"))
+
+
 def _url(value: object) -> str:
     if "://" not in _address(value):
         raise ValueError
@@ -182,11 +198,15 @@ def _file(value: object) -> str:
     return os.path.expanduser(_text(value))
 
 
-def _targets(value: object) -> tuple[str, ...]:
+def _list(value: object) -> list[str]:
     items = value.split(",") if isinstance(value, str) else value
     if not isinstance(items, list):
         raise ValueError
-    return tuple(map(_choice("terminal", "execute_code", "mcp").parse, items))
+    return list(map(_text, items))
+
+
+def _targets(value: object) -> tuple[str, ...]:
+    return tuple(map(_choice("terminal", "execute_code", "mcp").parse, _list(value)))
 
 
 def _prices(value: object) -> dict[str, Price]:
@@ -202,16 +222,18 @@ def _prices(value: object) -> dict[str, Price]:
 
 
 def _exports(value: object) -> bool:
-    exporters = [name.strip() for name in _word(value).split(",")]
-    if "otlp" not in exporters and exporters != ["none"]:
+    """Whether OTLP is among the exporters. Naming only others also means that it is not wanted."""
+    exporters = {name.strip() for name in _word(value).split(",")}
+    if "otlp" not in exporters and not exporters <= {"none", "console", "logging", "zipkin", "prometheus"}:
         raise ValueError
     return "otlp" in exporters
 
 
 _BOOLEAN = _Format(_boolean, "true or false")
+_COUNT = _Format(_count, "a whole number")
 _FILE = _Format(_file, "the path of a PEM file")
 _URL = _Format(_url, "a URL such as http://localhost:4318")
-_GRPC_ADDRESS = _Format(_address, "a URL such as http://localhost:4317")
+_GRPC_ADDRESS = _Format(_grpc_address, "a URL such as http://localhost:4317")
 _PAIRS = "a mapping, or text such as name=value,other=value"
 _HEADERS = _Format(_headers, f"{_PAIRS}, with values in plain ASCII text (in YAML, put numbers in quotes)")
 _PRICES = (
@@ -303,6 +325,11 @@ def read_settings(section: object, environ: Mapping[str, str], folder: Path = Pa
         ),
         "resource_attributes": resource | resource_override,
         "sample_ratio": _sample_ratio(read),
+        "drop_attributes": _drop_attributes(read),
+        "value_length_limit": _first(
+            read.variable("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", _COUNT),
+            read.variable("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", _COUNT),
+        ),
         "jaeger_url": read.key("jaeger_url", _Format(_url, "a URL such as http://localhost:16686")),
         "trajectories": read.key("trajectories", _choice("all", "existing", "off")),
         "capture_content": _first(
@@ -321,13 +348,25 @@ def read_settings(section: object, environ: Mapping[str, str], folder: Path = Pa
         "prices": read.key("prices", _Format(_prices, _PRICES)),
         "spans_disabled": read.variable("OTEL_SDK_DISABLED", _BOOLEAN),
     }
-    read.variable(ATTRIBUTE_LIMIT, _Format(_count, "a whole number"))
+    read.variable(ATTRIBUTE_LIMIT, _COUNT)
+    if read.variable("OTEL_CONFIG_FILE", _Format(_text, "text")):
+        message = "OTEL_CONFIG_FILE is ignored: only config.yaml and the other variables are read."
+        read.report(message, ProblemSource.VARIABLE)
     if values["client_key"] and not values["client_certificate"]:
         read.report("tracing.client_key is ignored: it needs tracing.client_certificate too.")
         values["client_key"] = None
     if isinstance(section, Mapping):
         read.problems += [Problem(_unknown(str(key), read.known)) for key in section if key not in read.known]
     return Settings(**{k: v for k, v in values.items() if v is not None}, problems=tuple(read.problems))
+
+
+def _drop_attributes(read: _Reader) -> frozenset[str]:
+    listed = frozenset(read.key("drop_attributes", _Format(_list, "a list of attribute names")) or ())
+    for name in sorted(listed.intersection(LINEAGE_ATTRIBUTES)):
+        read.report(f"{name} in tracing.drop_attributes is ignored: the lineage is always sent.")
+    if any("*" in name for name in listed):
+        read.report("A name with * in tracing.drop_attributes is ignored: list each attribute in full.")
+    return listed.difference(LINEAGE_ATTRIBUTES)
 
 
 def _timeout(read: _Reader) -> float | None:

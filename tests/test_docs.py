@@ -7,6 +7,7 @@ import pytest
 
 from hermes_tracing import settings
 from hermes_tracing.cli.main import add_commands
+from hermes_tracing.hermes.config import parse_config
 from hermes_tracing.model import names
 from tests.support.hermes import ROOT
 
@@ -39,6 +40,13 @@ def test_every_setting_and_variable_is_in_the_reference_and_no_other():
     page = (ROOT / "docs" / "settings.md").read_text()
     rows = re.findall(r"^\|(?: `([a-z_]+)`)? \|(?: `(OTEL_\w+)` \|)?", page, re.MULTILINE)
     assert {name for row in rows for name in row if name} == asked
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_yaml_example_is_read_without_a_problem(page):
+    for example in re.findall(r"^ *```ya?ml\n(.*?)^ *```", page.read_text(), re.MULTILINE | re.DOTALL):
+        config = parse_config(settings.REFERENCE.sub("value", example))
+        assert settings.read_settings(config.get("tracing"), {}).problems == (), example
 
 
 def commands():

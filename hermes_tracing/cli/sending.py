@@ -26,11 +26,14 @@ def send(folder: Folder, settings: Settings) -> Report:
     with Meter("Sending spans", waiting) as meter:
         while True:
             report = sender.send_waiting(
-                LOCK_WAIT_SECONDS, lambda so_far: meter.reach(total.sent + so_far.sent)
+                LOCK_WAIT_SECONDS,
+                lambda so_far: meter.reach(total.sent + so_far.sent),
+                retry_refused_now=True,
             )
             total.sent += report.sent
             total.refused += report.refused
             total.rejected += report.rejected
+            total.rejection = report.rejection or total.rejection
             total.sampled_out += report.sampled_out
             total.done, total.problem, total.retry_after = report.done, report.problem, report.retry_after
             before, waiting = waiting, count_spans(folder, Delivery.WAITING)

@@ -12,8 +12,7 @@ from hermes_tracing.doctor.advice import destination, port_advice, why_no_endpoi
 from hermes_tracing.doctor.finding import Finding, fault, ok, warning
 from hermes_tracing.export.packages import how_to_install, missing_packages
 from hermes_tracing.export.proxies import proxy_for
-from hermes_tracing.export.sender import open_transport
-from hermes_tracing.export.transport import Answer, Failure
+from hermes_tracing.export.transport import Answer, Failure, open_transport
 from hermes_tracing.settings import GRPC, HTTP, TRACES_PATH, Settings
 from hermes_tracing.util.urls import printable
 
@@ -129,4 +128,8 @@ def _guesses(settings: Settings) -> Iterator[tuple[Settings, str, bool]]:
 
 
 def _ask(settings: Settings, seconds: float) -> Answer:
-    return open_transport(replace(settings, timeout=min(settings.timeout, seconds))).send([])
+    from hermes_tracing.export.sdk_spans import encode
+
+    return open_transport(replace(settings, timeout=min(settings.timeout, seconds))).send(
+        encode([], settings)
+    )

@@ -9,16 +9,17 @@ from google.protobuf.json_format import MessageToDict
 
 from hermes_tracing.export.sdk_spans import encode
 from hermes_tracing.model.spans import Span
+from hermes_tracing.settings import Settings
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-def encode_json(batches: Iterable[Sequence[Span]]) -> Iterator[bytes]:
+def encode_json(batches: Iterable[Sequence[Span]], settings: Settings) -> Iterator[bytes]:
     """Yield one JSON document in pieces. It is a single line, so it is also valid JSON Lines."""
     yield b'{"resourceSpans":['
     separator = b""
     for batch in batches:
-        for resource_spans in encode(batch).resource_spans:
+        for resource_spans in encode(batch, settings).resource_spans:
             group = MessageToDict(resource_spans, use_integers_for_enums=True)
             for scope in group["scopeSpans"]:
                 for span in scope["spans"]:

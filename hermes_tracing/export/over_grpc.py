@@ -1,28 +1,27 @@
-"""OTLP over gRPC. We call the generated stub, because the SDK's exporter does not report the status."""
+"""OTLP over gRPC. We make the call ourselves, because the SDK's exporter does not report the status."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import grpc
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceServiceStub
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from hermes_tracing.export.proxies import proxy_for
-from hermes_tracing.export.sdk_spans import encode
 from hermes_tracing.export.transport import Answer, Failure
-from hermes_tracing.model.spans import Span
 from hermes_tracing.settings import Settings
 from hermes_tracing.version import __version__
 
 _FAILURES = {
     "INVALID_ARGUMENT": Failure.BAD_BATCH,
+    **dict.fromkeys(("INTERNAL", "UNKNOWN", "FAILED_PRECONDITION"), Failure.BROKEN_REQUEST),
     "UNAUTHENTICATED": Failure.UNAUTHORIZED,
     "PERMISSION_DENIED": Failure.UNAUTHORIZED,
     "UNIMPLEMENTED": Failure.NOT_OTLP,
@@ -36,15 +35,23 @@ class GrpcTransport:
         self._settings = settings
         self._channel: grpc.Channel | None = None
 
-    def send(self, spans: Sequence[Span]) -> Answer:
+    def send(self, request: Message) -> Answer:
         settings = self._settings
         try:
             channel = self._channel = self._channel or _open_channel(settings)
         except OSError:
             return Answer(Failure.TLS, "a certificate or key file cannot be read")
+        package, _, name = request.DESCRIPTOR.full_name.rpartition(".")
+        service = name.removeprefix("Export").removesuffix("Request")
+        # The replies for traces and for metrics are the same on the wire.
+        export = channel.unary_unary(
+            f"/{package}.{service}/Export",
+            type(request).SerializeToString,
+            ExportTraceServiceResponse.FromString,
+        )
         try:
-            reply = TraceServiceStub(channel).Export(  # type: ignore[no-untyped-call]
-                encode(spans),
+            reply = export(
+                request,
                 metadata=tuple(
                     (name, value.encode() if name.endswith("-bin") else value)
                     for name, value in settings.headers.items()
@@ -58,7 +65,9 @@ class GrpcTransport:
                 channel.close()
                 self._channel = None
             return answer
-        return Answer(rejected=reply.partial_success.rejected_spans)
+        return Answer(
+            rejected=reply.partial_success.rejected_spans, rejection=reply.partial_success.error_message
+        )
 
 
 @contextmanager
@@ -106,7 +115,7 @@ def _read(error: grpc.RpcError) -> Answer:
     if code == "RESOURCE_EXHAUSTED":
         # This code means either "too large" or "too many requests", and not every rate limiter sends a delay.
         is_throttled = delay is not None or _THROTTLED.search(error.details() or "")
-        failure = Failure.RECEIVER_ERROR if is_throttled else Failure.BAD_BATCH
+        failure = Failure.THROTTLED if is_throttled else Failure.BAD_BATCH
     return Answer(failure, f"gRPC {code}", (delay or 0) if failure.is_temporary else 0)
 
 

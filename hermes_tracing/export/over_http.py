@@ -5,31 +5,31 @@ success as success, and retries by itself.
 """
 
 import gzip
+import json
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 
 import requests
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from urllib3 import Retry
-from urllib3.exceptions import InvalidHeader
+from urllib3.exceptions import InvalidHeader, ProtocolError
 
 from hermes_tracing.export.proxies import proxy_for
-from hermes_tracing.export.sdk_spans import encode
 from hermes_tracing.export.transport import Answer, Failure
-from hermes_tracing.model.spans import Span
 from hermes_tracing.settings import Settings
 from hermes_tracing.util.guard import guard
 from hermes_tracing.version import __version__
 
 _MAX_ABANDONED_ATTEMPTS = 8
-_MAX_REPLY_BYTES = 65_536
+_MAX_REPLY_BYTES = 4 * 2**20  # as OTLP recommends
 _FAILURES = {
     **dict.fromkeys(range(300, 400), Failure.REDIRECT),
     **dict.fromkeys((400, 413, 422), Failure.BAD_BATCH),
     **dict.fromkeys((401, 403), Failure.UNAUTHORIZED),
     **dict.fromkeys((404, 405), Failure.NOT_OTLP),
+    429: Failure.THROTTLED,
+    500: Failure.BROKEN_REQUEST,  # what the Collector answers when its pipeline refuses data for good
 }
 
 
@@ -42,18 +42,16 @@ class HttpTransport:
         # This process's environment may belong to another profile, so only the settings count.
         self._session.trust_env = False
 
-    def send(self, spans: Sequence[Span]) -> Answer:
+    def send(self, request: Message) -> Answer:
         self._abandoned = [thread for thread in self._abandoned if thread.is_alive()]
         if len(self._abandoned) >= _MAX_ABANDONED_ATTEMPTS:
             return self._timed_out
-        answer = Answer(Failure.BAD_BATCH, "the batch cannot be encoded")
+        answer = Answer(Failure.UNREACHABLE, "the request failed")
 
         def attempt() -> None:
             nonlocal answer
             with guard:
-                body = encode(spans).SerializeToString()
-                answer = Answer(Failure.UNREACHABLE, "the request failed")
-                answer = self._post(body)
+                answer = self._post(request.SerializeToString())
 
         # A socket's timeout restarts with every byte received, so a very slow reply could last forever.
         # Waiting for a thread puts a limit on the whole request.
@@ -101,7 +99,9 @@ class HttpTransport:
             return Answer(Failure.TLS, "the TLS handshake failed")
         except requests.Timeout:
             return self._timed_out
-        except (requests.RequestException, ValueError):  # a malformed proxy raises ValueError
+        except (requests.RequestException, ValueError) as error:  # a malformed proxy raises ValueError
+            if any(isinstance(cause, ProtocolError) for cause in error.args):
+                return Answer(Failure.BROKEN_REQUEST, "the connection was closed during the request")
             return Answer(Failure.UNREACHABLE, "the connection failed")
         except OSError:
             return Answer(Failure.TLS, "a certificate or key file cannot be read")
@@ -118,7 +118,8 @@ def _read(response: requests.Response) -> Answer:
         return Answer(
             failure, f"HTTP {status}{' (a redirect)' if failure is Failure.REDIRECT else ''}", delay
         )
-    if "html" in response.headers.get("content-type", ""):
+    content_type = response.headers.get("content-type", "").lower()
+    if "html" in content_type:
         # Jaeger's UI and login pages answer 200 to anything.
         return Answer(Failure.NOT_OTLP, "a web page answered, not an OTLP receiver")
     body = b""
@@ -127,6 +128,23 @@ def _read(response: requests.Response) -> Answer:
         if len(body) >= _MAX_REPLY_BYTES:
             break
     try:
-        return Answer(rejected=ExportTraceServiceResponse.FromString(body).partial_success.rejected_spans)
-    except DecodeError:
+        return _read_success(body, content_type)
+    except (DecodeError, ValueError, TypeError, AttributeError, OverflowError, RecursionError):
+        return Answer(Failure.NOT_OTLP, f"the reply to HTTP {status} is not OTLP")
+
+
+def _read_success(body: bytes, content_type: str) -> Answer:
+    """OTLP asks for a protobuf reply, but some real receivers, such as Langfuse, send a JSON object."""
+    if not body:
         return Answer()
+    if "json" in content_type:
+        reply = json.loads(body)
+        partial = reply.get("partialSuccess") or reply.get("partial_success") or {}
+        fields = {name.replace("_", "").lower(): value for name, value in partial.items()}
+        rejected = int(fields.get("rejectedspans") or fields.get("rejecteddatapoints") or 0)
+        return Answer(rejected=rejected, rejection=str(fields.get("errormessage") or ""))
+    if content_type.startswith("text/"):
+        raise ValueError(content_type)  # Some short texts are also valid protobuf.
+    # The replies for traces and for metrics are the same on the wire.
+    partial = ExportTraceServiceResponse.FromString(body).partial_success
+    return Answer(rejected=partial.rejected_spans, rejection=partial.error_message)

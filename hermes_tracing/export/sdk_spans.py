@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable
 from importlib import import_module
 
-from hermes_tracing.settings import ATTRIBUTE_LIMIT
+from hermes_tracing.settings import ATTRIBUTE_LIMIT, Settings
 
 # Importing the SDK fails while this variable is malformed, although the limit does not apply to our spans.
 if (_limit := os.environ.get(ATTRIBUTE_LIMIT, "")) and not _limit.strip().isdecimal():
@@ -26,7 +26,8 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
-from hermes_tracing.model import local_names, names
+from hermes_tracing.export.outgoing import outgoing_attributes
+from hermes_tracing.model import names
 from hermes_tracing.model.spans import Span
 
 _SAMPLED = TraceFlags(TraceFlags.SAMPLED)
@@ -41,7 +42,7 @@ class _StoredResource(Resource):
         return id(self)
 
 
-def encode(spans: Iterable[Span]) -> ExportTraceServiceRequest:
+def encode(spans: Iterable[Span], settings: Settings) -> ExportTraceServiceRequest:
     origins: dict[tuple[int, object], tuple[Resource, InstrumentationScope]] = {}
     converted = []
     for span in spans:
@@ -56,7 +57,7 @@ def encode(spans: Iterable[Span]) -> ExportTraceServiceRequest:
                 context=_context(span.trace_id, span.span_id),
                 parent=_context(span.trace_id, span.parent_span_id) if span.parent_span_id else None,
                 resource=resource,
-                attributes={k: v for k, v in span.attributes.items() if not k.startswith(local_names.PREFIX)},
+                attributes=outgoing_attributes(span, settings),
                 links=[Link(_context(*link)) for link in span.links],
                 kind=SpanKind.CLIENT if span.operation == names.CHAT else SpanKind.INTERNAL,
                 status=_ERROR if span.error_type else _UNSET,

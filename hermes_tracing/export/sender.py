@@ -1,37 +1,46 @@
 """Send the waiting spans at least once. A span is marked as sent only after the endpoint accepts it."""
 
+import random
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
+from hermes_tracing.export.failures import FailureNote
 from hermes_tracing.export.packages import how_to_install, missing_packages
-from hermes_tracing.export.transport import Answer, Failure, Transport
-from hermes_tracing.settings import GRPC, Settings
+from hermes_tracing.export.sender_lock import SenderLock
+from hermes_tracing.export.transport import Answer, Failure, open_transport, without_credentials
+from hermes_tracing.settings import Settings
 from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import add_to_counter, open_store, read_note, transaction, write_note
 from hermes_tracing.store.schema import Delivery
 from hermes_tracing.store.span_rows import BATCH_SPANS, StoredSpan
 from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.locks import Lock
-from hermes_tracing.util.urls import printable
+from hermes_tracing.util.guard import guard
 
 # Names of the notes in the store that `doctor` reads.
 LAST_FAILURE = "last_failure"
 LAST_REFUSAL = "last_refusal"
 PARTLY_REJECTED = "partly_rejected"
+LAST_REJECTION = "last_rejection"
 
 _BATCH_LIMIT = "batch_limit"
+_NEXT_RETRY = "next_retry"
 _SMALLEST_BATCH = 4
-_MAX_RETRY_AFTER_SECONDS = 3600
+_FIRST_RETRY_SECONDS = 60
+_LONGEST_RETRY_SECONDS = 86_400
+_FAILURES_BEFORE_PROBING = 3
 
 
 @dataclass
 class Report:
     sent: int = 0
     refused: int = 0
-    """Spans that the endpoint refused even when sent alone. They stay in the store and are not retried."""
+    """Spans that the endpoint refused even when sent alone. They are set aside, and retried later."""
     rejected: int = 0
     """Spans rejected in a partial success. OTLP does not say which ones, and forbids sending them again."""
+    rejection: str = ""
+    """The endpoint's reason for the last of those."""
     sampled_out: int = 0
     done: bool = False
     """True if no spans are waiting. If false without a ``problem``, another process is sending."""
@@ -39,19 +48,8 @@ class Report:
     retry_after: float = 0
 
 
-def open_transport(settings: Settings) -> Transport:
-    """This imports OpenTelemetry, so check ``missing_packages`` first."""
-    if settings.protocol == GRPC:
-        from hermes_tracing.export.over_grpc import GrpcTransport
-
-        return GrpcTransport(settings)
-    from hermes_tracing.export.over_http import HttpTransport
-
-    return HttpTransport(settings)
-
-
 def _is_sampled(trace_id: str, ratio: float) -> bool:
-    """The rule of the SDK's TraceIdRatioBased sampler, so that other services keep the same traces."""
+    """The rule of the Python SDK's TraceIdRatioBased sampler."""
     return int(trace_id, 16) % 2**64 < round(ratio * 2**64)
 
 
@@ -64,120 +62,162 @@ class Sender:
     def __init__(self, folder: Folder, settings: Settings) -> None:
         self._folder = folder
         self._settings = settings
-        self._address = printable(settings.endpoint or "")
+        self._lock = SenderLock(folder.sender_lock, settings.timeout)
+        self._failure = FailureNote(folder, LAST_FAILURE, settings)
+        self._suspected: set[Failure] = set()
+        """The failures that a span or a batch's size may be causing, rather than the endpoint."""
         self._missing = missing_packages(settings)
         if not self._missing:
+            from hermes_tracing.export.sdk_spans import encode
+
+            self._encode = partial(encode, settings=settings)
             self._transport = open_transport(settings)
 
-    def send_waiting(self, wait: float = 0, on_progress: Callable[[Report], object] | None = None) -> Report:
+    def send_waiting(
+        self,
+        wait: float = 0,
+        on_progress: Callable[[Report], object] | None = None,
+        *,
+        retry_refused_now: bool = False,
+    ) -> Report:
         """Send until the first failure. If another process is sending, wait up to ``wait`` seconds."""
         if self._missing:
             problem = self._describe("the OpenTelemetry packages are not installed")
             return Report(problem=f"{problem} {how_to_install()}")
         report = Report(done=not self._folder.store.exists())
-        if report.done or not (lock := Lock.take(self._folder.sender_lock, wait)):
+        if report.done:
             return report
-        with lock:
-            if self._asked_to_wait(report):
+        with self._lock.take(wait) as is_ours:
+            if not is_ours:
                 return report
+            last = self._failure.read()
+            if last.retry_after:
+                return Report(problem=self._describe(last.reason), retry_after=last.retry_after)
+            self._suspected = {Failure.BAD_BATCH, Failure.BROKEN_REQUEST}
+            if last.in_a_row % _FAILURES_BEFORE_PROBING == _FAILURES_BEFORE_PROBING - 1:
+                # These usually mean an outage, but a proxy also answers so to a request that it dislikes.
+                self._suspected |= {Failure.UNREACHABLE, Failure.RECEIVER_ERROR}
             try:
                 while batch := self._next_batch(report):
-                    self._deliver(batch, report)
+                    self._set_aside(self._deliver(batch, report), report)
                     if on_progress:
                         on_progress(report)
             except _StoppedError as stopped:
-                self._note_failure(stopped.answer, report)
+                report.problem = self._describe(stopped.answer.reason)
+                report.retry_after = self._failure.write(stopped.answer)
             else:
                 report.done = True
+                self._retry_refused(report, retry_refused_now)
         return report
 
-    def _asked_to_wait(self, report: Report) -> bool:
-        """Whether a Retry-After is still in force. It is kept in the store, so every process obeys it."""
-        with open_store(self._folder) as store:
-            failure = read_note(store, LAST_FAILURE)
-        if failure and failure["endpoint"] == self._address:
-            remaining = failure["time"] + failure["retry_after"] - time.time()
-            if 0 < remaining <= failure["retry_after"]:
-                report.problem, report.retry_after = self._describe(failure["reason"]), remaining
-        return report.problem is not None
-
-    def _next_batch(self, report: Report) -> list[StoredSpan]:
+    def _next_batch(self, report: Report, *, only_newest: bool = False) -> list[StoredSpan]:
         ratio = self._settings.sample_ratio
         while True:
+            self._lock.touch()
             with open_store(self._folder) as store:
-                batch = span_rows.next_batch(store, limit=read_note(store, _BATCH_LIMIT, BATCH_SPANS))
+                limit = read_note(store, _BATCH_LIMIT, BATCH_SPANS)
+                batch = span_rows.next_batch(store, limit=limit, newest_first=only_newest)
                 left_out = [
                     each for each in batch if ratio < 1 and not _is_sampled(each.span.trace_id, ratio)
                 ]
-                if not left_out:
-                    return batch
-                with transaction(store):
-                    span_rows.mark(store, left_out, Delivery.SAMPLED_OUT)
-            report.sampled_out += len(left_out)
-            if kept := [each for each in batch if _is_sampled(each.span.trace_id, ratio)]:
-                return kept
+                if left_out:
+                    with transaction(store):
+                        span_rows.mark(store, left_out, Delivery.SAMPLED_OUT)
+                    report.sampled_out += len(left_out)
+                    batch = [each for each in batch if _is_sampled(each.span.trace_id, ratio)]
+            if batch or not left_out:
+                return batch[:1] if only_newest else batch
 
-    def _deliver(self, batch: list[StoredSpan], report: Report) -> None:
+    def _deliver(self, batch: list[StoredSpan], report: Report) -> Iterator[tuple[StoredSpan, str]]:
+        """Send what the endpoint will take. Yields each span that it refuses, with the reason."""
         answer = self._attempt(batch, report)
         if answer.accepted:
             return
-        # Some servers answer 400 to everything, for example an HTTPS server that receives plain HTTP.
-        # To tell bad spans from a bad endpoint, probe with an empty batch and then with single spans.
-        for probe in ([], batch[-1:], batch[:1], [batch[len(batch) // 2]]):
-            if len(probe) < len(batch) and self._attempt(probe, report).accepted:
-                rest = [each for each in batch if not probe or each is not probe[0]]
-                self._isolate(rest, answer, report)
+        # Blame spans only while the endpoint takes others. An empty request would prove nothing, since
+        # receivers accept one without touching their storage.
+        probes = [*self._next_batch(report, only_newest=True), batch[0], batch[len(batch) // 2]]
+        probes.append(random.SystemRandom().choice(batch))
+        for probe in {each.seq: each for each in probes if [each] != batch}.values():
+            if self._attempt([probe], report).accepted:
+                yield from self._isolate([each for each in batch if each.seq != probe.seq], report)
                 return
-        raise _StoppedError(Answer(Failure.RECEIVER_ERROR, f"{answer.reason} to every request"))
+        if answer.failure is Failure.BAD_BATCH:
+            answer = replace(answer, reason=f"{answer.reason} to every request")
+        raise _StoppedError(answer)
 
-    def _isolate(self, batch: list[StoredSpan], refusal: Answer, report: Report) -> None:
+    def _isolate(self, batch: list[StoredSpan], report: Report) -> Iterator[tuple[StoredSpan, str]]:
         """Split a refused batch in half repeatedly, to deliver all spans except those that are refused."""
         for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
-            if not half or self._attempt(half, report).accepted:
+            if not half or (answer := self._attempt(half, report)).accepted:
                 continue
             if len(half) > 1:
-                self._isolate(half, refusal, report)
-                continue
+                yield from self._isolate(half, report)
+            else:
+                yield half[0], answer.reason
+
+    def _set_aside(self, refused: Iterator[tuple[StoredSpan, str]], report: Report) -> None:
+        for span, reason in refused:
             with open_store(self._folder) as store, transaction(store):
-                span_rows.mark(store, half, Delivery.REFUSED)
-                write_note(store, LAST_REFUSAL, refusal.reason)
+                span_rows.mark(store, [span], Delivery.REFUSED)
+                write_note(store, LAST_REFUSAL, reason)
+                write_note(store, _NEXT_RETRY, [time.time(), _FIRST_RETRY_SECONDS])
             report.refused += 1
 
+    def _retry_refused(self, report: Report, now: bool) -> None:
+        """A refusal may have been a passing fault of the endpoint, so try again at growing intervals."""
+        with open_store(self._folder) as store:
+            since, pause = read_note(store, _NEXT_RETRY) or (0, 0)
+            if pause and abs(time.time() - since) >= pause:
+                write_note(store, _NEXT_RETRY, [time.time(), min(4 * pause, _LONGEST_RETRY_SECONDS)])
+            elif not now or report.refused:
+                return
+        after = 0
+        while True:
+            with open_store(self._folder) as store:
+                if not (batch := span_rows.next_batch(store, Delivery.REFUSED, after=after)):
+                    return
+            after = batch[-1].seq
+            try:
+                list(self._deliver(batch, report))
+            except _StoppedError as stopped:
+                if stopped.answer.failure not in self._suspected:
+                    return
+
     def _attempt(self, batch: list[StoredSpan], report: Report) -> Answer:
-        """Send one request. Raises _StoppedError for any failure except a refusal of this batch."""
+        """Send one request. Raises _StoppedError for a failure, unless the batch may be its cause."""
+        request = None
+        with guard:
+            request = self._encode(each.span for each in batch)
+        if request is None:
+            return Answer(Failure.BAD_BATCH, "the batch cannot be encoded")
+        self._lock.touch()
         began = time.monotonic()
-        answer = self._transport.send([each.span for each in batch])
+        answer = self._transport.send(request)
         share_of_timeout = (time.monotonic() - began) / self._settings.timeout
-        if answer.failure and answer.failure.is_temporary and share_of_timeout > 0.9:
+        if answer.accepted:
+            self._mark_sent(batch, answer, report, was_quick=share_of_timeout < 0.25)
+        elif share_of_timeout > 0.9 and len(batch) > _SMALLEST_BATCH:
             # Without smaller batches, a slow endpoint or network would time out on this one forever.
             with open_store(self._folder) as store:
                 write_note(store, _BATCH_LIMIT, max(_SMALLEST_BATCH, len(batch) // 2))
-        if answer.failure not in (None, Failure.BAD_BATCH):
             raise _StoppedError(answer)
-        if answer.accepted and batch:
-            rejected = min(max(answer.rejected, 0), len(batch))
-            with open_store(self._folder) as store, transaction(store):
-                span_rows.mark(store, batch, Delivery.SENT)
-                add_to_counter(store, PARTLY_REJECTED, rejected)
-                write_note(store, LAST_FAILURE, None)
-                if share_of_timeout < 0.25 and read_note(store, _BATCH_LIMIT, BATCH_SPANS) < 2 * len(batch):
-                    write_note(store, _BATCH_LIMIT, min(BATCH_SPANS, 2 * len(batch)))
-            report.sent += len(batch) - rejected
-            report.rejected += rejected
+        elif answer.failure not in self._suspected or answer.retry_after:
+            raise _StoppedError(answer)
         return answer
 
-    def _note_failure(self, answer: Answer, report: Report) -> None:
-        report.problem = self._describe(answer.reason)
-        report.retry_after = min(max(answer.retry_after, 0), _MAX_RETRY_AFTER_SECONDS)
-        failure = {
-            "endpoint": self._address,
-            "kind": answer.failure,
-            "reason": answer.reason,
-            "time": time.time(),
-            "retry_after": report.retry_after,
-        }
-        with open_store(self._folder) as store:
-            write_note(store, LAST_FAILURE, failure)
+    def _mark_sent(self, batch: list[StoredSpan], answer: Answer, report: Report, was_quick: bool) -> None:
+        rejected = min(max(answer.rejected, 0), len(batch))
+        with open_store(self._folder) as store, transaction(store):
+            span_rows.mark(store, batch, Delivery.SENT)
+            write_note(store, LAST_FAILURE, None)
+            if rejected:
+                report.rejection = without_credentials(answer.rejection, self._settings)
+                add_to_counter(store, PARTLY_REJECTED, rejected)
+                write_note(store, LAST_REJECTION, report.rejection)
+            if was_quick and read_note(store, _BATCH_LIMIT, BATCH_SPANS) < 2 * len(batch):
+                write_note(store, _BATCH_LIMIT, min(BATCH_SPANS, 2 * len(batch)))
+        report.sent += len(batch) - rejected
+        report.rejected += rejected
 
     def _describe(self, reason: str) -> str:
-        return f"cannot send spans to {self._address}: {reason}."
+        return f"cannot send spans to {self._failure.address}: {reason}."

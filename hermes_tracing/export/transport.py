@@ -3,12 +3,19 @@
 They follow https://opentelemetry.io/docs/specs/otlp/, except that a failure never discards spans.
 """
 
-from collections.abc import Sequence
+import re
 from dataclasses import dataclass
 from enum import StrEnum, auto
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
+from urllib.parse import unquote, urlsplit
 
-from hermes_tracing.model.spans import Span
+from hermes_tracing.model.values import clean_text
+from hermes_tracing.settings import GRPC, Settings
+
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+
+_MAX_REJECTION_BYTES = 300
 
 
 class Failure(StrEnum):
@@ -20,16 +27,24 @@ class Failure(StrEnum):
     """The receiver answered with an error, such as being overloaded."""
     BAD_BATCH = auto()
     """The batch is too large, or holds a span that the receiver does not accept."""
+    BROKEN_REQUEST = auto()
+    """The receiver failed on this request, or hung up during it. Either side may be the cause."""
+    THROTTLED = auto()
     UNAUTHORIZED = auto()
     REDIRECT = auto()
     TLS = auto()
     NOT_OTLP = auto()
-    """The address is not that of an OTLP receiver for traces."""
+    """The address is not that of an OTLP receiver for this signal."""
 
     @property
     def is_temporary(self) -> bool:
         """Whether the same request may succeed later without a change of settings."""
-        return self in (Failure.UNREACHABLE, Failure.RECEIVER_ERROR)
+        return self in (
+            Failure.UNREACHABLE,
+            Failure.RECEIVER_ERROR,
+            Failure.BROKEN_REQUEST,
+            Failure.THROTTLED,
+        )
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,9 @@ class Answer:
     """For people to read. It never quotes a response or an exception, which may contain credentials."""
     retry_after: float = 0
     rejected: int = 0
-    """The number of spans rejected in a partial success."""
+    """The number of spans or data points rejected in a partial success."""
+    rejection: str = ""
+    """The receiver's own words on why. Pass them through ``without_credentials`` before showing them."""
 
     @property
     def accepted(self) -> bool:
@@ -47,5 +64,25 @@ class Answer:
 
 
 class Transport(Protocol):
-    def send(self, spans: Sequence[Span]) -> Answer:
+    def send(self, request: "Message") -> Answer:
         """Make one attempt. Returns within the timeout, and does not raise whatever the endpoint does."""
+
+
+def open_transport(settings: Settings) -> Transport:
+    """This imports OpenTelemetry, so check ``missing_packages`` first."""
+    if settings.protocol == GRPC:
+        from hermes_tracing.export.over_grpc import GrpcTransport
+
+        return GrpcTransport(settings)
+    from hermes_tracing.export.over_http import HttpTransport
+
+    return HttpTransport(settings)
+
+
+def without_credentials(text: str, settings: Settings) -> str:
+    """A receiver's message as one short line, without anything from our headers or URL that it may echo."""
+    address = urlsplit(settings.endpoint or "")
+    private = " ".join([*settings.headers.values(), address.netloc.rpartition("@")[0], address.query])
+    for word in sorted(re.findall(r"[^\s:&=]{4,}", f"{private} {unquote(private)}"), key=len, reverse=True):
+        text = text.replace(word, "***")
+    return clean_text(" ".join(text.split()), _MAX_REJECTION_BYTES)

@@ -175,12 +175,15 @@ def _whole_lines(path: Path, offset: int) -> list[bytes]:
 
 
 def _save(store: Store, name: str, part: int, offset: int, replay: Replay) -> None:
+    # A process repeats its last records in a new journal if its folder is replaced. They count only once.
+    known = span_rows.stored_ids(store, [span.span_id for span in replay.finished])
+    finished = [span for span in replay.finished if span.span_id not in known]
     session_rows.publish(store, replay.sessions)
-    span_rows.add_spans(store, [identity.span() for identity in replay.sessions] + replay.finished)
+    span_rows.add_spans(store, [identity.span() for identity in replay.sessions] + finished)
     add_to_counter(store, LOST_RECORDS, replay.lost)
     still_open = {key: (session_id_of(start), start) for key, start in replay.open_spans.items()}
     journal_rows.save(store, name, Position(part, offset, replay.last_ns, replay.source), still_open)
-    totals.add_spans(store, replay.finished)
+    totals.add_spans(store, finished)
     active = {span.session_id for span in replay.finished} | {each for each, _ in still_open.values()}
     session_rows.enqueue(store, session_rows.Queue.TO_JUDGE, active)
 

@@ -55,6 +55,7 @@ class Journal:
         self._descriptor: int | None = None
         self._part = 0
         self._size = 0
+        self._checked_sizes = (0, 0)
         self._backlog = b""
         self._lost = 0
         self._never_started: set[str] = set()
@@ -76,15 +77,30 @@ class Journal:
             self._write_backlog()
 
     def retry(self) -> None:
-        """Write the records that the disk refused earlier. Start a new journal if ours was deleted."""
-        if self._lock and not lock_path(self._folder, self._name).exists():
-            with self._mutex:
-                backlog, lost = self._backlog, self._lost
-                self._release()
-                self._backlog, self._lost = backlog, lost
-        if self._backlog:
-            with self._mutex:
-                self._write_backlog()
+        """Write the records that the disk refused earlier. Start a new journal if ours is gone."""
+        with self._mutex:
+            self._move_if_replaced()
+            self._write_backlog()
+
+    def _move_if_replaced(self) -> None:
+        """Carry on in a new journal if the folder was deleted, or restored from a backup."""
+        if self._descriptor is None:
+            return  # between two parts, so the next record opens a new file anyway
+        written = os.fstat(self._descriptor)
+        with suppress(OSError):
+            named = part_path(self._folder, self._name, self._part).stat()
+            if os.path.samestat(written, named) and written.st_size == self._size:
+                self._checked_sizes = (self._checked_sizes[1], self._size)
+                if lock_path(self._folder, self._name).exists():
+                    return
+        with open(self._descriptor, "rb", closefd=False) as file:
+            file.seek(0)
+            # A collection follows each check, so only what preceded the last but one is sure to be stored.
+            recent = written.st_size - (self._size - self._checked_sizes[0])
+            needed = _still_needed(file.read(), recent)
+        backlog, lost = needed + self._backlog, self._lost
+        self._release()
+        self._backlog, self._lost = backlog, lost
 
     def _admit(self, record: list[Any]) -> bool:
         """Whether the backlog has room. New spans are dropped first, so that open spans can still end."""
@@ -103,7 +119,7 @@ class Journal:
         if not self._mutex.acquire(timeout=0.05):
             return
         try:
-            self._write_backlog()
+            self.retry()
             self._release()
         finally:
             self._mutex.release()
@@ -151,11 +167,27 @@ class Journal:
         if part_path(self._folder, self._name, self._part - MAX_PARTS).exists():
             raise OSError("too many journal files are waiting to be stored")
         path = part_path(self._folder, self._name, self._part)
-        self._descriptor = open_private(path, os.O_WRONLY | os.O_APPEND)
+        self._descriptor = open_private(path, os.O_RDWR | os.O_APPEND)
         self._backlog = self._header + self._backlog
-        self._size = 0
+        self._size, self._checked_sizes = 0, (0, 0)
         recovered(str(self._folder.journals))
         return self._descriptor
+
+
+def _still_needed(part: bytes, recent: int) -> bytes:
+    """The records from offset ``recent`` on, with the sessions and the open spans that they build on."""
+    cut = part.rfind(b"\n", 0, max(0, recent)) + 1
+    earlier: dict[str, bytes] = {}
+    for line in part[:cut].splitlines(keepends=True):
+        with suppress(ValueError, LookupError, TypeError):
+            kind, key, *_ = json.loads(line)
+            if kind == SESSION:
+                earlier[key["span_id"]] = line
+            elif kind == START:
+                earlier[key] = line
+            elif kind == END:
+                del earlier[key]
+    return b"".join(earlier.values()) + part[cut:]
 
 
 def _line(record: list[Any]) -> bytes:

@@ -3,9 +3,11 @@
 import json
 import os
 import sqlite3
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from hermes_tracing.model.lineage import NewerFormatError
@@ -20,6 +22,14 @@ from hermes_tracing.util.progress import Progress, silently
 Store = sqlite3.Connection
 
 _BUSY_SECONDS = 20
+_CHECKPOINT_BYTES = 4_000_000
+_WRITER_PRAGMAS = (
+    # On macOS a plain fsync does not order writes, so a shutdown during a checkpoint can corrupt the file.
+    f"synchronous = {'FULL' if sys.platform == 'darwin' else 'NORMAL'}",
+    "checkpoint_fullfsync = ON",
+    "wal_autocheckpoint = 0",  # see _checkpoint_if_due
+    f"journal_size_limit = {_CHECKPOINT_BYTES}",
+)
 _CORRUPT = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
@@ -54,10 +64,12 @@ def open_store(folder: Folder, progress: Progress = silently) -> Iterator[Store]
             inode = folder.store.stat().st_ino
         except OSError as error:
             raise StoreError(f"cannot use {folder.store}: {error}") from error
-        with closing(_connect(folder, "mode=rw")) as store:
-            if _version(store, folder) < schema.VERSION:
+        with closing(_connect(folder.store, "mode=rw")) as store:
+            version = _version(store, folder)
+            for pragma in _WRITER_PRAGMAS:
+                store.execute(f"PRAGMA {pragma}")
+            if version < schema.VERSION:
                 _upgrade(store, folder, progress)
-            store.execute("PRAGMA synchronous = NORMAL")
             yield store
     except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorcode", 0) & 0xFF in _CORRUPT:
@@ -74,7 +86,7 @@ def read_store(folder: Folder) -> Iterator[Store]:
         if folder.store.exists():
             # A reader of a WAL database creates files beside it, which a read-only folder forbids.
             frozen = not os.access(folder.path, os.W_OK) and not os.path.exists(f"{folder.store}-wal")
-            with closing(_connect(folder, "immutable=1" if frozen else "mode=ro")) as store:
+            with closing(_connect(folder.store, "immutable=1" if frozen else "mode=ro")) as store:
                 if _version(store, folder) > 0:
                     yield store
                     return
@@ -110,6 +122,23 @@ def transaction(store: Store) -> Iterator[None]:
     store.execute("BEGIN IMMEDIATE")
     with store:
         yield
+    _checkpoint_if_due(store)
+
+
+def _checkpoint_if_due(store: Store) -> None:
+    """Copy a long WAL into the database while no other connection can write.
+
+    Up to SQLite 3.51.2, an automatic checkpoint that races with a commit can corrupt the database:
+    https://sqlite.org/wal.html#walresetbug. The one made by the last connection to close is safe.
+    """
+    path = os.fsdecode(store.execute("SELECT CAST(file AS BLOB) FROM pragma_database_list").fetchone()[0])
+    with suppress(FileNotFoundError):
+        if path and os.path.getsize(f"{path}-wal") > _CHECKPOINT_BYTES:
+            store.execute("BEGIN IMMEDIATE")
+            # A connection cannot make a checkpoint inside its own transaction.
+            with store, closing(_connect(Path(path), "mode=rw")) as other:
+                other.execute("PRAGMA checkpoint_fullfsync = ON")
+                other.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
 
 def read_note(store: Store, name: str, default: Any = None) -> Any:
@@ -126,8 +155,8 @@ def add_to_counter(store: Store, name: str, amount: int) -> None:
         write_note(store, name, read_note(store, name, 0) + amount)
 
 
-def _connect(folder: Folder, options: str) -> Store:
-    uri = f"{folder.store.absolute().as_uri()}?{options}"
+def _connect(path: Path, options: str) -> Store:
+    uri = f"{path.absolute().as_uri()}?{options}"
     return sqlite3.connect(uri, uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
 
 

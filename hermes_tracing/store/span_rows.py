@@ -14,6 +14,7 @@ _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circ
 # Collectors refuse gRPC requests above 4 MiB. The margin covers ids, names and resources.
 BATCH_SPANS = 512
 _BATCH_BYTES = 2_000_000
+_MAX_PARAMETERS = 999  # in SQLite 3.31
 
 _SELECT = """
     SELECT seq, trace_id, span_id, parent_span_id, name, start_ns, end_ns, CAST(attributes AS BLOB), links,
@@ -47,12 +48,28 @@ def add_spans(store: Store, spans: Iterable[Span], *, keep_until_sent: bool = Fa
     ).rowcount
 
 
+def stored_ids(store: Store, span_ids: Sequence[str]) -> set[str]:
+    """Those of these spans that the store already has."""
+    found: set[str] = set()
+    for start in range(0, len(span_ids), _MAX_PARAMETERS):
+        some = span_ids[start : start + _MAX_PARAMETERS]
+        query = f"SELECT span_id FROM spans WHERE span_id IN ({', '.join('?' * len(some))})"
+        found.update(span_id for (span_id,) in store.execute(query, some))
+    return found
+
+
 def next_batch(
-    store: Store, *, after: int = 0, only_waiting: bool = True, limit: int = BATCH_SPANS
+    store: Store,
+    delivery: Delivery | None = Delivery.WAITING,
+    *,
+    after: int = 0,
+    limit: int = BATCH_SPANS,
+    newest_first: bool = False,
 ) -> list[StoredSpan]:
-    """As many spans as fit one request, in the order in which they were stored."""
-    condition = f"AND delivery = {Delivery.WAITING}" if only_waiting else ""
-    cursor = store.execute(f"{_SELECT} WHERE seq > ? {condition} ORDER BY seq LIMIT ?", (after, limit))
+    """As many spans in this state, or in any, as fit one request, in the order in which they were stored."""
+    condition = "" if delivery is None else f"AND delivery = {delivery}"
+    order = "seq DESC" if newest_first else "seq"
+    cursor = store.execute(f"{_SELECT} WHERE seq > ? {condition} ORDER BY {order} LIMIT ?", (after, limit))
     batch: list[StoredSpan] = []
     sources: dict[int, Source] = {}
     size = 0
@@ -69,7 +86,7 @@ def next_batch(
 
 def all_batches(store: Store) -> Iterator[list[Span]]:
     after = 0
-    while batch := next_batch(store, after=after, only_waiting=False):
+    while batch := next_batch(store, None, after=after):
         after = batch[-1].seq
         yield [stored.span for stored in batch]
 

@@ -16,6 +16,7 @@ from hermes_tracing.recording import collect as collecting
 from hermes_tracing.recording import journal
 from hermes_tracing.recording.collect import LOST_RECORDS, collect, remove_leftovers
 from hermes_tracing.recording.journal import Journal
+from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import read_store
 from hermes_tracing.util import guard
 from hermes_tracing.util.folder import Folder
@@ -112,7 +113,7 @@ def test_no_damaged_record_holds_up_the_rest(folder, writer):
 
     spans = stored(folder)
     assert {first, last[1]} <= {span.span_id for span in spans if not span.error_type}
-    assert len(decode(encode(spans).SerializeToString())) == len(spans)
+    assert len(decode(encode(spans, Settings()).SerializeToString())) == len(spans)
     assert note(folder, LOST_RECORDS) > len(lines)
     assert not list(folder.journals.iterdir())
 
@@ -181,17 +182,47 @@ def test_one_process_cannot_pile_up_parts_without_end(folder, writer, monkeypatc
     assert [span.span_id for span in stored(folder)] == ids
 
 
+def replace_folder(folder, backup, how):
+    if how != "copied over":
+        shutil.rmtree(folder.journals if how == "journals deleted" else folder.path)
+    if "deleted" not in how:
+        shutil.copytree(backup, folder.path, dirs_exist_ok=True)
+
+
 @posix_only
-@pytest.mark.parametrize("what", ["path", "journals"])
-def test_a_running_process_recovers_from_the_deletion_of_its_folder(folder, writer, what):
+@pytest.mark.parametrize("then", ["retry", "close"])
+@pytest.mark.parametrize("how", ["deleted", "journals deleted", "restored", "copied over"])
+def test_a_running_process_loses_no_later_span_when_its_folder_is_replaced(
+    folder, writer, tmp_path, how, then
+):
+    def tick():
+        writer.retry()
+        collect(folder)
+
+    writer.append([journal.SESSION, SESSION.to_record()])
+    in_backup = record(writer)
+    tick()
+    shutil.copytree(folder.path, tmp_path / "backup")
+    old = record(writer)
+    tick()
+    tick()
     writer.append(begun := start())
-    collect(folder)
-    shutil.rmtree(getattr(folder, what))
-    writer.retry()
+    recent = record(writer)
+    tick()
+    replace_folder(folder, tmp_path / "backup", how)
     later = record(writer)
-    collect(folder)
-    known = {begun[1]: "process_ended"} if what == "journals" else {}
-    assert {span.span_id: span.error_type for span in stored(folder)} == known | {later: None}
+    writer.append(end(begun))
+    getattr(writer, then)()
+    last = record(writer)
+    tick()
+
+    expected = {SESSION.span_id, begun[1], recent, later, last}
+    expected |= {"deleted": set(), "journals deleted": {in_backup, old}}.get(how, {in_backup})
+    if how == "copied over":  # which overwrites the journal that the process has open
+        expected -= {begun[1], recent}
+    assert {span.span_id: span.error_type for span in stored(folder)} == dict.fromkeys(expected)
+    with read_store(folder) as store:
+        assert store.execute("SELECT sum(calls) FROM usage").fetchone() == (len(expected) - 1,)
 
 
 def test_a_journal_from_a_newer_release_is_left_and_the_others_are_read(folder, writer, warnings):

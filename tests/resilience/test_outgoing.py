@@ -4,14 +4,18 @@ import json
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hermes_tracing.cli.main import main
-from hermes_tracing.model import local_names
+from hermes_tracing.export.outgoing import outgoing_attributes
+from hermes_tracing.model import local_names, names
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.model.spans import FIRST_RELEASE, Source
+from hermes_tracing.settings import Settings
 from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import open_store, transaction
-from tests.resilience.support import fill, stored
+from tests.resilience.support import SESSION, fill, stored
 
 
 @pytest.fixture(params=["http/protobuf", "grpc", "file"])
@@ -62,3 +66,46 @@ def test_type_in_the_service_name_is_filled_in_but_not_for_the_first_release(fol
         "child": "hermes-subagent-{other}",
         "old": "hermes-{type}-{other}",
     }
+
+
+def test_dropped_attributes_stay_in_the_store_and_the_lineage_cannot_be_dropped(folder, export):
+    fill(folder, 1, {"server.address": "internal.example.com"})
+    (span,) = export(drop_attributes=["server.address", "session.id"])
+    assert span.keys() == {"session.id", "n", "service.name"}
+    assert "server.address" in stored(folder)[0].attributes
+
+
+MESSAGES = [{"role": "user", "parts": [{"type": "text", "content": 'naïve "☤"\n' * 500}]}] * 3
+
+
+def test_the_length_limit_keeps_json_valid_and_the_lineage_whole(folder, export, monkeypatch):
+    monkeypatch.setenv("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "5")
+    monkeypatch.setenv("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", "2048")
+    fill(
+        folder,
+        1,
+        {names.INPUT_MESSAGES: json.dumps(MESSAGES), names.TOOL_RESULT: "☤" * 999, names.ROOT_ID: "r" * 3000},
+    )
+    (span,) = export()
+    assert (span[names.TOOL_RESULT], span[names.ROOT_ID]) == ("☤" * 682, "r" * 3000)
+    assert 1500 < len(span[names.INPUT_MESSAGES].encode()) <= 2048
+    assert [each["parts"][0]["content"][:5] for each in json.loads(span[names.INPUT_MESSAGES])] == [
+        "naïve"
+    ] * 3
+
+
+json_values = st.recursive(
+    st.none() | st.integers() | st.text(),
+    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
+    max_leaves=20,
+)
+
+
+@given(st.lists(json_values) | st.dictionaries(st.text(), json_values), st.integers(2, 300))
+def test_any_json_fits_any_limit(value, limit):
+    span = replace(SESSION.span(), attributes={names.TOOL_ARGUMENTS: json.dumps(value)})
+    settings = Settings(value_length_limit=limit)
+    text = outgoing_attributes(span, settings)[names.TOOL_ARGUMENTS]
+    assert len(text.encode()) <= limit and type(json.loads(text)) is type(value)
+    old = replace(span, source=Source({}, FIRST_RELEASE))
+    assert outgoing_attributes(old, settings) == span.attributes

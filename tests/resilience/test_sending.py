@@ -1,9 +1,14 @@
 """Whatever the endpoint answers, over HTTP and gRPC, a span is sent, kept or counted."""
 
+import signal
 import socket
+import struct
+import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
+from dataclasses import replace
 from email.utils import formatdate
 
 import grpc
@@ -12,15 +17,21 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
+from hermes_tracing.doctor.senders import check_senders
 from hermes_tracing.doctor.storage import check_storage
 from hermes_tracing.export import sender as sending
 from hermes_tracing.export.sender import LAST_FAILURE, PARTLY_REJECTED, Sender
+from hermes_tracing.model.spans import new_span_id
 from hermes_tracing.settings import HTTP, Settings
-from hermes_tracing.store.database import open_store, write_note
+from hermes_tracing.store import span_rows
+from hermes_tracing.store.database import open_store, transaction, write_note
 from hermes_tracing.util.locks import Lock
-from tests.resilience.support import fill, note, sender, stored
+from tests.resilience.support import SESSION, fill, note, posix_only, sender, stored
 
 both = pytest.mark.parametrize("protocol", ["http", "grpc"])
+
+
+MAY_BE_THE_BATCH = (400, 500, "INVALID_ARGUMENT", "INTERNAL", "RESOURCE_EXHAUSTED")
 
 
 def protocol_of(answer):
@@ -43,7 +54,7 @@ def numbers(receiver):
     [
         *(301, 302, 307, 400, 401, 403, 404, 429, 500, 503),
         *("UNAVAILABLE", "UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED", "INVALID_ARGUMENT"),
-        "RESOURCE_EXHAUSTED",
+        *("RESOURCE_EXHAUSTED", "INTERNAL"),
     ],
 )
 def test_a_refusal_of_everything_keeps_the_spans_and_is_named(folder, receiver, answer, warnings):
@@ -53,7 +64,7 @@ def test_a_refusal_of_everything_keeps_the_spans_and_is_named(folder, receiver, 
     report = mine.send_waiting()
     assert (report.done, report.sent, report.refused) == (False, 0, 0)
     assert str(answer) in report.problem and str(answer) in note(folder, LAST_FAILURE)["reason"]
-    assert len(receiver.requests) == 1 or "every request" in report.problem
+    assert len(receiver.requests) <= (5 if answer in MAY_BE_THE_BATCH else 1)
 
     receiver.intercept = lambda request, peer: None
     assert mine.send_waiting().done
@@ -124,26 +135,89 @@ def test_retry_after_binds_every_process_until_it_has_passed(folder, receiver, f
     assert sender(folder, receiver, form).send_waiting().sent == 3
 
 
-@pytest.mark.parametrize("refuses_empty", [False, True])
-@pytest.mark.parametrize("answer", [400, 413, "INVALID_ARGUMENT", "RESOURCE_EXHAUSTED larger than max"])
-def test_only_the_offenders_are_set_aside(folder, receiver, answer, refuses_empty):
+@pytest.mark.parametrize(
+    ("answer", "passes"),
+    [
+        *(
+            (answer, 1)
+            for answer in (400, 413, 500, "INVALID_ARGUMENT", "RESOURCE_EXHAUSTED larger than max")
+        ),
+        *((answer, 1) for answer in ("INTERNAL", "UNKNOWN", "FAILED_PRECONDITION")),
+        *((answer, 3) for answer in (502, 503, "UNAVAILABLE")),
+    ],
+)
+def test_only_the_offenders_are_set_aside(folder, receiver, answer, passes):
     fill(folder, 20)
     offenders = {0, 7, 19}
 
     def judge(request, peer):
-        if offenders & {span["n"] for span in request.spans} or (refuses_empty and not request.spans):
+        if offenders & {span["n"] for span in request.spans}:
             return refuse(peer, answer)
 
     receiver.intercept = judge
-    report = sender(folder, receiver, protocol_of(answer)).send_waiting()
+    *earlier, report = [sender(folder, receiver, protocol_of(answer)).send_waiting() for _ in range(passes)]
+    assert not any(each.sent or each.refused for each in earlier)
     assert (report.done, report.sent, report.refused) == (True, 17, 3)
     assert numbers(receiver) == sorted(set(range(20)) - offenders)
     assert len(stored(folder)) == 20
 
 
-def test_a_batch_that_is_merely_too_large_arrives_in_pieces(folder, receiver):
+@pytest.mark.parametrize("ratio", [1, 0.5])
+def test_more_offenders_than_fit_a_batch_do_not_hold_up_later_spans(folder, receiver, ratio):
+    def add(count, name, trace_id):
+        spans = [
+            replace(SESSION.span(), span_id=new_span_id(), name=name, trace_id=trace_id) for _ in range(count)
+        ]
+        with open_store(folder) as store, transaction(store):
+            span_rows.add_spans(store, spans)
+            write_note(store, "batch_limit", 4)
+
+    receiver.intercept = lambda request, peer: (
+        peer.answer(500) if "bad" in {s.name for s in request.spans} else None
+    )
+    add(12, "bad", "1" * 32)
+    assert sender(folder, receiver, sample_ratio=ratio).send_waiting().problem
+    add(5, "good", "1" * 32)
+    add(1, "good unless sampled out", "f" * 32)
+    assert sender(folder, receiver, sample_ratio=ratio).send_waiting().refused == 12
+    assert len(receiver.spans) == (6 if ratio == 1 else 5)
+
+
+def test_a_passing_400_for_every_real_span_blames_none(folder, receiver):
+    fill(folder, 600)
+    receiver.intercept = lambda request, peer: peer.answer(400) if request.spans else None
+    report = sender(folder, receiver).send_waiting()
+    assert (report.done, report.refused) == (False, 0) and len(receiver.requests) <= 5
+    receiver.intercept = lambda request, peer: None
+    assert sender(folder, receiver).send_waiting().sent == 600
+
+
+def test_refused_spans_are_retried_at_growing_intervals(folder, receiver, monkeypatch):
+    def send_after(seconds):
+        later, before = time.time() + seconds, len(receiver.requests)
+        monkeypatch.setattr(time, "time", lambda: later)
+        assert sender(folder, receiver).send_waiting().done
+        return len(receiver.requests) - before
+
+    fill(folder, 10)
+    receiver.intercept = lambda request, peer: None if len(receiver.requests) == 2 else peer.answer(400)
+    assert sender(folder, receiver).send_waiting().refused == 9
+    assert [bool(send_after(seconds)) for seconds in (30, 31, 200)] == [False, True, False]
+    receiver.intercept = lambda request, peer: None
+    assert send_after(41) == 1
+    assert numbers(receiver) == list(range(10))
+
+
+def reset(peer):
+    peer.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    peer.connection.shutdown(socket.SHUT_RDWR)
+    return True
+
+
+@pytest.mark.parametrize("objection", [lambda peer: peer.answer(413), reset], ids=["413", "reset"])
+def test_a_batch_that_is_merely_too_large_arrives_in_pieces(folder, receiver, objection):
     fill(folder, 20)
-    receiver.intercept = lambda request, peer: peer.answer(413) if len(request.spans) > 6 else None
+    receiver.intercept = lambda request, peer: objection(peer) if len(request.spans) > 6 else None
     assert sender(folder, receiver).send_waiting().refused == 0
     assert numbers(receiver) == list(range(20))
 
@@ -152,8 +226,8 @@ def test_a_grpc_rate_limit_without_a_delay_blames_no_span(folder, receiver):
     fill(folder, 5)
     limited = "RESOURCE_EXHAUSTED RATE_LIMITED"
     receiver.intercept = lambda request, peer: refuse(peer, limited) if request.spans else None
-    report = sender(folder, receiver, "grpc").send_waiting()
-    assert (report.done, report.refused) == (False, 0)
+    assert not any(sender(folder, receiver, "grpc").send_waiting().done for _ in range(4))
+    assert len(receiver.requests) == 4
 
 
 @both
@@ -167,6 +241,71 @@ def test_a_partial_success_is_counted_and_not_resent(folder, receiver, protocol)
     assert (report.sent, report.rejected, note(folder, PARTLY_REJECTED)) == (3, 2, 2)
     assert sender(folder, receiver, protocol).send_waiting().done
     assert len(receiver.requests) == 1
+
+
+LONG_REJECTION = ExportTraceServiceResponse(
+    partial_success={"rejected_spans": 5, "error_message": "too old " * 20_000}
+)
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body", "sent", "rejected"),
+    [
+        ("text/plain", b"OK", 0, 0),
+        ("text/plain", b"hi", 0, 0),  # which is also valid protobuf
+        ("application/octet-stream", b"OK", 0, 0),
+        ("application/json", b"[]", 0, 0),
+        ("application/json", b"{", 0, 0),
+        ("application/json", b'{"partialSuccess": {"rejectedSpans": 1e999}}', 0, 0),
+        ("application/json", b'{"partialSuccess": {"rejectedSpans": "5", "errorMessage": "too old"}}', 0, 5),
+        ("application/json", b'{"partial_success": {"rejected_spans": 2, "error_message": "too old"}}', 3, 2),
+        pytest.param("application/x-protobuf", LONG_REJECTION.SerializeToString(), 0, 5, id="long"),
+        ("application/json; charset=utf-8", b'{"id": "a job"}', 5, 0),
+        ("text/plain", b"", 5, 0),
+    ],
+)
+def test_a_200_counts_only_for_what_its_body_says(folder, receiver, content_type, body, sent, rejected):
+    fill(folder, 5)
+    receiver.intercept = lambda request, peer: peer.answer(200, body, {"content-type": content_type})
+    report = sender(folder, receiver).send_waiting()
+    assert (report.sent, report.rejected, report.done) == (sent, rejected, bool(sent or rejected))
+    assert report.rejection.startswith("too old") == bool(rejected) and len(report.rejection) <= 300
+
+
+def test_the_reason_for_a_rejection_is_kept_without_our_credentials(folder, receiver):
+    fill(folder, 1)
+    said = {"rejected_spans": 1, "error_message": "key hunter2\nis over its quota"}
+    receiver.intercept = lambda request, peer: ExportTraceServiceResponse(partial_success=said)
+    sender(folder, receiver, "grpc", headers={"authorization": "Bearer hunter2"}).send_waiting()
+    (finding,) = check_senders(folder.home, Settings())
+    assert finding.value == "key *** is over its quota"
+
+
+@posix_only
+def test_a_suspended_sender_does_not_stop_the_others(folder, receiver, monkeypatch):
+    fill(folder, 3)
+    (folder.home / "config.yaml").write_text(f"tracing: {{endpoint: '{receiver.url}', timeout: 100}}")
+    stopped = threading.Event()
+    receiver.intercept = lambda request, peer: (process.send_signal(signal.SIGSTOP), stopped.set())[1]
+    process = subprocess.Popen([sys.executable, "-m", "hermes_tracing", "export", "--home", folder.home])
+    try:
+        assert stopped.wait(60)
+        receiver.intercept = lambda request, peer: None
+        fill(folder, 1, {"n": 3})
+        assert sender(folder, receiver).send_waiting().sent == 0
+        assert not list(check_senders(folder.home, Settings()))
+
+        later = time.time() + 16
+        monkeypatch.setattr(time, "time", lambda: later)
+        assert sender(folder, receiver).send_waiting().sent == 4
+        assert [finding.check for finding in check_senders(folder.home, Settings())] == ["sender"]
+        process.send_signal(signal.SIGCONT)
+        assert process.wait(60) == 0
+    finally:
+        process.kill()
+        process.wait()
+    assert len(receiver.spans) == 4
+    assert not list(check_senders(folder.home, Settings()))
 
 
 @both

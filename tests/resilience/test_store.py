@@ -202,3 +202,13 @@ def test_a_turn_that_is_collected_before_its_session_is_counted(folder):
     collect(folder)
     with read_store(folder) as store:
         assert store.execute("SELECT type, turns FROM sessions").fetchall() == [("user", 1)]
+
+
+def test_the_wal_stays_short_without_automatic_checkpoints(folder):
+    with open_store(folder) as store:  # keeps the others from being the last to close
+        assert store.execute("PRAGMA wal_autocheckpoint").fetchone() == (0,)
+        assert store.execute("PRAGMA checkpoint_fullfsync").fetchone() == (1,)
+        for _ in range(30):
+            fill(folder, 40, {"text": "x" * 25_000})
+        assert folder.store.with_name("store.db-wal").stat().st_size < 6_000_000
+    assert len(stored(folder)) == 1200

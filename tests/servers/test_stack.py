@@ -164,9 +164,10 @@ def test_the_collector_pushes_back_below_its_containers_memory_limit(compose: di
     assert limit < int(compose["services"]["collector"]["mem_limit"])
 
 
-def test_jaeger_keeps_traces_for_thirty_days(compose: dict[str, Any]) -> None:
+def test_jaeger_syncs_traces_and_keeps_them_for_thirty_days(compose: dict[str, Any]) -> None:
     storage = yaml.safe_load(compose["configs"]["jaeger"]["content"])["extensions"]["jaeger_storage"]
     assert storage["backends"]["traces"]["badger"]["ttl"]["spans"] == f"{30 * 24}h"
+    assert storage["backends"]["traces"]["badger"]["consistency"] is True
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -255,6 +256,12 @@ def test_the_commented_second_back_end_works(collector: Collector, jaeger: Jaege
         sent = make_trace()
         trace_id = send(collector, sent)
         assert stored_ids(jaeger, trace_id, 2) == stored_ids(second, trace_id, 2) == span_ids(sent)
+
+        second.kill()
+        exporter = HttpExporter(f"{collector.http_endpoint}/v1/traces", timeout=10)
+        for _ in range(1050):  # more than a queue holds by default
+            assert exporter.export(sent[:1]) is SpanExportResult.SUCCESS
+        assert len(jaeger.wait_for_spans(send(collector, make_trace()), 2)) == 2
 
 
 def test_the_upload_converter_takes_otlp_json_and_refuses_a_cut_file(jaeger: Jaeger) -> None:

@@ -118,8 +118,8 @@ def test_a_refused_span_keeps_the_exit_code_at_1_until_it_is_taken(home, receive
     assert "Sent 2 spans" in home.run("export", code=1).out
     assert "refused 1 span." in home.run("export", code=1).err
     receiver.intercept = lambda request, peer: None
-    home.run("export", "--all")
-    assert len(receiver.spans) == 3
+    assert "Sent 1 span" in home.run("export").out
+    assert len(receiver.accepted) == 3
 
 
 def test_a_partial_success_is_exit_1(home, receiver):
@@ -189,7 +189,7 @@ def test_the_file_is_streamed(home, tmp_path):
 
 
 def test_ctrl_c_leaves_the_earlier_file(home, monkeypatch):
-    def interrupted(batches):
+    def interrupted(batches, settings):
         yield b"{"
         raise KeyboardInterrupt
 

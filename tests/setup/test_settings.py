@@ -32,6 +32,7 @@ KEYS = {
     "capture_content": (True, True, "SECRET"),
     "retention_days": ("7", 7, 1e300),
     "max_size_mb": (50, 50, 0),
+    "drop_attributes": (["server.address"], {"server.address"}, {"a": 1}),
 }
 # suffix: (as written, as read), for the general variable and for the one about traces
 OTLP_VARIABLES = {
@@ -63,7 +64,9 @@ MALFORMED_VARIABLES = {
     "OTEL_RESOURCE_ATTRIBUTES": "a=1,SECRET",
     "OTEL_TRACES_SAMPLER": "jaeger_remote",
     "OTEL_TRACES_SAMPLER_ARG": "nan",
-    "OTEL_TRACES_EXPORTER": "zipkin",
+    "OTEL_TRACES_EXPORTER": "otpl",
+    "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "-1",
+    "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT": "2k",
     "OTEL_SDK_DISABLED": "1",
     CAPTURE: "SECRET",
 }
@@ -132,7 +135,9 @@ def test_a_malformed_variable_is_named_and_the_key_stands(name):
         ({"protocol": "grpc", "endpoint": "a:1"}, {}, "https://a:1"),
         ({"protocol": "grpc", "endpoint": "a:1"}, {OTLP + "INSECURE": "TRUE"}, "http://a:1"),
         ({"protocol": "grpc", "endpoint": "https://a"}, {OTLP + "TRACES_INSECURE": "true"}, "https://a"),
+        ({"protocol": "grpc", "endpoint": "dns:///a:1"}, {}, "https://a:1"),
         ({"endpoint": "http://a"}, {"OTEL_TRACES_EXPORTER": "none"}, None),
+        ({"endpoint": "http://a"}, {"OTEL_TRACES_EXPORTER": "console,zipkin"}, None),
         ({"endpoint": "http://a"}, {"OTEL_TRACES_EXPORTER": "console, otlp"}, "http://a/v1/traces"),
     ],
 )
@@ -187,6 +192,8 @@ def test_the_sdk_can_be_disabled():
         ({"Service-Name": "a"}, "Did you mean tracing.service_name?"),
         ({7: "a"}, "The settings are capture_content, capture_people, certificate, "),
         (True, "tracing is ignored: it must be a section"),
+        ({"drop_attributes": ["session.type"]}, "the lineage is always sent"),
+        ({"drop_attributes": ["gen_ai.*"]}, "list each attribute in full"),
         ({"client_key": "a"}, "it needs tracing.client_certificate"),
         ({"sampler_arg": 0.1}, "it needs the sampler traceidratio"),
         ({"headers": {"x-version": 1.10}}, "plain ASCII text"),

@@ -30,12 +30,12 @@ from hermes_tracing.util.urls import printable
 def run(options: argparse.Namespace) -> int:
     home = existing_home(options)
     folder = Folder(home)
-    if options.file is not None:
-        return _write(folder, options.file)
-    require_own(folder.path)
     settings = read_home_config(home).settings
     for problem in settings.problems:
         complain(problem)
+    if options.file is not None:
+        return _write(folder, settings, options.file)
+    require_own(folder.path)
     if not settings.endpoint:
         raise CommandError(nowhere_to_send(existing_home(options), settings))
     collect(folder)
@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
     return _summarize(options, folder, settings, send(folder, settings))
 
 
-def _write(folder: Folder, name: str) -> int:
+def _write(folder: Folder, settings: Settings, name: str) -> int:
     path = None if name == "-" else _output_path(folder, name)
     if missing_packages(Settings()):
         raise CommandError(f"writing OTLP needs the OpenTelemetry packages. Run `{install_command()}`.")
@@ -69,7 +69,7 @@ def _write(folder: Folder, name: str) -> int:
         total = span_rows.count(store)
         if not total:
             raise CommandError(f"no spans are stored in {folder.path}, so no file was written.")
-        chunks = encode_json(batches())
+        chunks = encode_json(batches(), settings)
         if path is None:
             sys.stdout.buffer.writelines(chunks)
             return 0
@@ -104,13 +104,12 @@ def _summarize(options: argparse.Namespace, folder: Folder, settings: Settings, 
     sys.stdout.flush()
 
     if report.rejected:
-        complain(
-            f"the endpoint rejected {counted(report.rejected, 'span')} without saying which. See its log."
-        )
+        reason = f"It said: {report.rejection}" if report.rejection else "See its log."
+        complain(f"the endpoint rejected {counted(report.rejected, 'span')} without saying which. {reason}")
     if refused:
         complain(
             f"the endpoint has refused {counted(refused, 'span')}. Its log should say why; "
-            f"{command_line(existing_home(options), 'export --all')} sends them again."
+            f"{command_line(existing_home(options), 'export')} tries them again."
         )
     if not report.done:
         if report.retry_after:

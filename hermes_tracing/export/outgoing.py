@@ -1,0 +1,67 @@
+"""Which of a stored span's attributes leave the machine, and how long they may be."""
+
+import json
+from contextlib import suppress
+
+from hermes_tracing.model import local_names, names
+from hermes_tracing.model.spans import FIRST_RELEASE, Span
+from hermes_tracing.model.values import Attributes, clean_text
+from hermes_tracing.settings import LINEAGE_ATTRIBUTES, Settings
+
+_JSON_ATTRIBUTES = (
+    names.SYSTEM_INSTRUCTIONS,
+    names.INPUT_MESSAGES,
+    names.OUTPUT_MESSAGES,
+    names.TOOL_ARGUMENTS,
+    names.TOOL_RESULT,
+)
+# Leaves roles, part types and keys whole.
+_SHORTEST_STRING = 32
+
+
+def outgoing_attributes(span: Span, settings: Settings) -> Attributes:
+    attributes = {
+        name: value
+        for name, value in span.attributes.items()
+        if not name.startswith(local_names.PREFIX) and name not in settings.drop_attributes
+    }
+    limit = settings.value_length_limit
+    # The first release ignored the limit, and its spans must be resent unchanged.
+    if limit is None or span.source.version == FIRST_RELEASE:
+        return attributes
+    return {name: _limited(name, value, limit) for name, value in attributes.items()}
+
+
+def _limited(name: str, value: object, limit: int) -> object:
+    """The specification counts characters. We count bytes, which satisfies it and the back ends that do."""
+    if isinstance(value, list):
+        return [_limited(name, item, limit) for item in value]
+    if not isinstance(value, str) or name in LINEAGE_ATTRIBUTES or len(value.encode()) <= limit:
+        return value
+    if name in _JSON_ATTRIBUTES:
+        with suppress(ValueError, RecursionError):
+            if isinstance(parsed := json.loads(value), list | dict):
+                return _fit_json(parsed, limit)
+    return value.encode()[:limit].decode(errors="ignore")
+
+
+def _fit_json(value: list[object] | dict[str, object], limit: int) -> str:
+    """Shorten the strings inside, and then leave out the last items, so that the result still parses."""
+    size = limit
+    while size:
+        text = json.dumps(_clip(value, size), ensure_ascii=False, separators=(",", ":"))
+        if len(text.encode()) <= limit:
+            return text
+        size = size * 4 // 5
+    return json.dumps(type(value)())[:limit]
+
+
+def _clip(value: object, size: int) -> object:
+    if isinstance(value, str):
+        return clean_text(value, max(size, _SHORTEST_STRING))
+    if isinstance(value, list):
+        return [_clip(item, size) for item in value[:size]]
+    if isinstance(value, dict):
+        # A message or one of its parts has only a few keys, and needs them all.
+        return {key: _clip(item, size) for key, item in list(value.items())[: max(size, 4)]}
+    return value
