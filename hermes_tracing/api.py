@@ -10,10 +10,19 @@ from hermes_tracing.capture.registry import attach_to_embedded
 from hermes_tracing.hermes.home import default_home
 from hermes_tracing.history.adoption import adopt, adopt_as_parent
 from hermes_tracing.model import names
+from hermes_tracing.model.causes import Cause, Sender
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.recording.per_home import home_of, recorders
-from hermes_tracing.recording.recorder import OpenSpan, Recorder, current_span, running_step, running_turn
+from hermes_tracing.recording.recorder import (
+    OpenSpan,
+    Recorder,
+    RunningTurn,
+    current_sender,
+    current_span,
+    running_step,
+    running_turn,
+)
 from hermes_tracing.util.guard import guard
 
 _ROOT_TYPES = (SessionType.USER, SessionType.CRON)
@@ -31,8 +40,8 @@ def instrument() -> None:
 class _Block:
     """One ``with`` block of a session."""
 
-    def __init__(self, span: OpenSpan) -> None:
-        self.span = span
+    def __init__(self, span: OpenSpan, cause: Cause) -> None:
+        self.span, self.cause = span, cause
         self.outer_turn, self.outer_step = running_turn.get(), running_step.get()
 
     @property
@@ -68,7 +77,12 @@ class session:
         self._recorder: Recorder = _recorder_for(parent, home)
         self._blocks: list[_Block] = []
         session_id = id or f"{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(4).hex()}"
-        known = id and (self._recorder.find(id) or adopt(self._recorder, home_of(self._recorder), id))
+        self._parents_sender: Sender | None = None
+        # If state.db cannot be read, the lineage is left open, unless the caller or its context gives it.
+        may_defer = type is None and parent is None and self._enclosing_turn() is None
+        known = id and (
+            self._recorder.find(id) or adopt(self._recorder, home_of(self._recorder), id, may_defer=may_defer)
+        )
         self._identity: Identity = known or self._begin(session_id, type, parent)
 
     @property
@@ -81,8 +95,9 @@ class session:
         return self._identity.file_keys()
 
     def __enter__(self) -> Self:
-        span = self._recorder.start_turn(self._recorder.segment_for_turn(self._identity), {})
-        block = _Block(span)
+        cause = Cause(sender=current_sender() or self._parents_sender)
+        span = self._recorder.start_turn(self._recorder.segment_for_turn(self._identity), {}, cause)
+        block = _Block(span, cause)
         self._blocks.append(block)
         running_turn.set(block)
         running_step.set(None)
@@ -114,27 +129,35 @@ class session:
         """The block that this thread or task is in, if it is one of this session's."""
         return [block for block in list(self._blocks) if block is running_turn.get()]
 
+    def _enclosing_turn(self) -> RunningTurn | None:
+        """The running turn, if it is in this session's home."""
+        turn = running_turn.get()
+        return turn if turn and turn.span.recorder is self._recorder else None
+
     def _begin(self, session_id: str, type: str | None, parent: "session | str | None") -> Identity:
         recorder = self._recorder
-        enclosing = running_turn.get()
+        enclosing = self._enclosing_turn()
         above, link, unsettled = None, None, None
         if isinstance(parent, session):
             blocks = parent._current_block() or list(parent._blocks)
             # With several turns open in other threads, there is no telling which one started us.
             if len(blocks) == 1:
                 above, link = blocks[0].span.session, blocks[0].span.ref
+                self._parents_sender = blocks[0].cause.sender
             else:
                 above = recorder.latest_segment(parent._identity)
         elif parent is not None:
             above, root_id = _parent_by_id(recorder, parent)
             unsettled = None if above else (parent, root_id)
-        elif enclosing and enclosing.span.recorder is recorder and type not in _ROOT_TYPES:
+        elif enclosing and type not in _ROOT_TYPES:
             above, link = enclosing.span.session, (current_span() or enclosing.span).ref
         has_parent = above or unsettled
         kind = SessionType(type) if type else SessionType.SUBAGENT if has_parent else SessionType.USER
         if not has_parent and kind in _NEEDING_A_PARENT:
             raise ValueError(f"a {kind} session needs a parent; in a new thread, pass parent=")
-        identity = Identity.new(session_id, kind, source=recorder.source, parent=above, link=link)
+        identity = Identity.new(
+            session_id, kind, source=recorder.source, parent=above, details=recorder.profile, link=link
+        )
         return recorder.publish(identity.naming_parent(*unsettled) if unsettled else identity)
 
 

@@ -17,10 +17,11 @@ from hermes_tracing.capture.arguments import argument
 from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.hermes.ids import cron_job_of
 from hermes_tracing.model import names
+from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Sender
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.model.spans import SpanRef
 from hermes_tracing.recording.per_home import home_of, recorders
-from hermes_tracing.recording.recorder import Recorder, current_span, running_turn
+from hermes_tracing.recording.recorder import Recorder, current_sender, current_span, running_turn
 from hermes_tracing.util.guard import guard
 
 _TYPE_BY_PLATFORM = {"cron": SessionType.CRON, "curator": SessionType.REVIEW_AGENT}
@@ -39,6 +40,7 @@ class Spawn(NamedTuple):
     recorder: Recorder
     parent: Identity
     link: SpanRef | None
+    sender: Sender | None
     review_kind: str | None = None
 
 
@@ -82,7 +84,7 @@ def wrap_init(original: Callable[..., None]) -> Callable[..., None]:
         with guard:
             trigger = "background" if is_background else "batch" if hosts.is_batch_worker() else None
             span = current_span()
-            spawn = Spawn(span.recorder, span.session, span.ref) if span else None
+            spawn = Spawn(span.recorder, span.session, span.ref, current_sender()) if span else None
             _keep(self, _AgentState(self.session_id, spawn, trigger, came_from))
 
     return init
@@ -109,6 +111,18 @@ def identify(agent: Any, history: object = None) -> TracedSession | None:
         state.session = _session_of(agent, state, state.recorder)
         state.hermes_id = agent.session_id
     return TracedSession(state.recorder, state.session)
+
+
+def cause_of_start(agent: Any) -> Cause | None:
+    """Why an agent that no person talks to is running. ``None`` for a conversation."""
+    state = _state_of(agent)
+    if features.is_subagent(agent) or features.is_review_of_a_session(agent):
+        return Cause(names.PARENT, state.spawn.sender if state.spawn else None)
+    kind = _type_of(agent)
+    if kind is SessionType.CRON:
+        return Cause(names.SCHEDULE)
+    is_conversation = kind is SessionType.USER and _trigger_of(agent, state, kind) in (None, "background")
+    return None if is_conversation else UNKNOWN_CAUSE
 
 
 def note_adoption(agent: Any) -> None:
@@ -140,9 +154,9 @@ def _note_review_request(agent: Any, args: tuple[Any, ...], kwargs: dict[str, An
     kind = "both" if memory and skills else "memory" if memory else "skills"
     turn = running_turn.get()
     if turn and turn.span.session.session_id == session.session_id:
-        spawn = Spawn(recorder, turn.span.session, turn.span.ref, kind)
+        spawn = Spawn(recorder, turn.span.session, turn.span.ref, turn.cause.sender, kind)
     else:
-        spawn = Spawn(recorder, recorder.latest_segment(session), None, kind)
+        spawn = Spawn(recorder, recorder.latest_segment(session), None, None, kind)
     key = _key_of(argument(args, kwargs, 0, "messages_snapshot"))
     _requested_reviews.append(_RequestedReview(key, agent.session_id, spawn))
 

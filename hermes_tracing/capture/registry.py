@@ -6,7 +6,7 @@ same list for users.
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from hermes_tracing.capture import (
     agents,
     auxiliary_calls,
+    causes,
     closing_call,
     compression,
     continuations,
@@ -70,14 +71,47 @@ _AUXILIARY = "agent.auxiliary_client"
 _AUXILIARY_CALLS = "chat spans of auxiliary calls"
 _AUXILIARY_ATTEMPTS = "a chat span for each attempt at an auxiliary call"
 _GOAL_JUDGE = "chat spans of the goal judge"
+_GATEWAY = "GatewayRunner"
+_NOTIFICATIONS = "the cause of a turn that a process or a delegation began"
+_REPEATED_PROMPTS = "the cause of a turn that /heartbeat or /loop began"
 
 # The module of each class that we patch. Any other owner is itself a module.
-_MODULE_OF_CLASS = {_PLUGIN_MANAGER: "hermes_cli.plugins", "GoalManager": "hermes_cli.goals"}
+_MODULE_OF_CLASS = {
+    _PLUGIN_MANAGER: "hermes_cli.plugins",
+    _GATEWAY: "gateway.run",
+    "GoalManager": "hermes_cli.goals",
+    "HeartbeatManager": "hermes_cli.heartbeat",
+    "LoopManager": "hermes_cli.loops",
+}
 _HERMES_MODULES = ("run_agent", "agent.", "tools.", "hermes_cli.", "gateway.", "plugins.", "hermes_plugins.")
 
 _TURNS = Patch(_AGENT, "run_conversation", "all sessions and turns", run_conversation.wrap_run_conversation)
 
+# A host may call these before it first imports run_agent.
+_BEFORE_TURNS = (
+    Patch(
+        _GATEWAY, "_prepare_inbound_message_text", "the sender of a chat's turn", causes.wrap_prepare_message
+    ),
+    Patch(_GATEWAY, "_inject_watch_notification", _NOTIFICATIONS, causes.wrap_inject_notification),
+    Patch("GoalManager", "next_continuation_prompt", "the cause of a goal's turns", causes.wrap_goal_prompt),
+    *(
+        Patch(owner, name, gives, wrap, optional=True)
+        for owner, name, gives, wrap in (
+            (
+                "tools.process_registry",
+                "format_process_notification",
+                _NOTIFICATIONS,
+                causes.wrap_format_notification,
+            ),
+            ("cli", "_format_process_notification", _NOTIFICATIONS, causes.wrap_format_notification),
+            ("HeartbeatManager", "due_prompt", _REPEATED_PROMPTS, causes.wrap_scheduled_prompt),
+            ("LoopManager", "fire_tick", _REPEATED_PROMPTS, causes.wrap_scheduled_prompt),
+        )
+    ),
+)
+
 PATCHES = (
+    *_BEFORE_TURNS,
     Patch(_AGENT, "__init__", "a review's own id, and the parent of /background", agents.wrap_init),
     _TURNS,
     Patch(
@@ -157,6 +191,7 @@ def attach(ctx: Any) -> None:
     home = hosts.current_home()
     recorders.enable(home)
     hooks.register(ctx)
+    _patch_after_import(_BEFORE_TURNS)
     after_import("run_agent", patch_hermes)
     hooks.register(ctx, CHECK_HOOKS)
     if hosts.is_gateway():
@@ -192,7 +227,11 @@ def patch_hermes(run_agent: ModuleType) -> None:
     _patch(_AGENT, agent_class)
     if hasattr(agent_class, "_save_session_log"):
         _patch("run_agent", run_agent)
-    owners = {patch.owner for patch in PATCHES if patch.kind is Kind.WRAPPER} - {_AGENT, "run_agent"}
+    _patch_after_import(PATCHES)
+
+
+def _patch_after_import(patches: Iterable[Patch]) -> None:
+    owners = {patch.owner for patch in patches if patch.kind is Kind.WRAPPER} - {_AGENT, "run_agent"}
     for module_name in sorted({_MODULE_OF_CLASS.get(owner, owner) for owner in owners}):
         after_import(module_name, functools.partial(_patch_module, module_name))
 

@@ -6,12 +6,13 @@ Hooks would not do, because a turn can return in more than twenty ways that skip
 from collections.abc import Callable
 from typing import Any
 
-from hermes_tracing.capture import hooks, own_files
+from hermes_tracing.capture import causes, hooks, own_files
 from hermes_tracing.capture.agents import identify
 from hermes_tracing.capture.arguments import argument
 from hermes_tracing.capture.turn import Turn
 from hermes_tracing.hermes.turn_results import describe_ending
 from hermes_tracing.model import names
+from hermes_tracing.model.causes import UNKNOWN_CAUSE
 from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.recording.per_home import recorders
 from hermes_tracing.recording.recorder import running_step, running_turn
@@ -22,7 +23,8 @@ def wrap_run_conversation(original: Callable[..., Any]) -> Callable[..., Any]:
     def run_conversation(self: Any, *args: Any, **kwargs: Any) -> Any:
         turn = None
         with guard:
-            turn = _begin(self, argument(args, kwargs, 2, "conversation_history"))
+            message = argument(args, kwargs, 0, "user_message")
+            turn = _begin(self, message, argument(args, kwargs, 2, "conversation_history"))
         # Set it even to None, because this thread may have inherited another agent's turn.
         token, step_token = running_turn.set(turn), running_step.set(None)
         result = error = None
@@ -47,14 +49,17 @@ def wrap_run_conversation(original: Callable[..., Any]) -> Callable[..., Any]:
     return run_conversation
 
 
-def _begin(agent: Any, history: object) -> Turn | None:
+def _begin(agent: Any, message: object, history: object) -> Turn | None:
     traced = identify(agent, history)
     if traced is None:
         return None
     if recorders.instrumented:
         with guard:
             hooks.register()  # Hermes clears all hooks when it rediscovers plugins.
-    return Turn(agent, traced)
+    cause = UNKNOWN_CAUSE
+    with guard:
+        cause = causes.cause_of(agent, message)
+    return Turn(agent, traced, cause)
 
 
 def _end(turn: Turn, result: object, error: BaseException | None) -> None:

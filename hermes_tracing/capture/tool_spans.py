@@ -1,9 +1,10 @@
 """Start and end the ``execute_tool`` span of one tool call."""
 
-from hermes_tracing.capture import content
+from hermes_tracing.capture import content, started_work
 from hermes_tracing.hermes.edited_files import describe_edit
 from hermes_tracing.hermes.tool_results import describe_call, describe_result
 from hermes_tracing.model import names
+from hermes_tracing.model.edits import edited_skill
 from hermes_tracing.recording.recorder import OpenSpan
 from hermes_tracing.util.guard import guard
 
@@ -25,6 +26,11 @@ def end(span: OpenSpan, tool: str, arguments: object, result: object, error_type
         attributes[names.ERROR_TYPE] = error_type
     home = span.recorder.folder.home
     attributes |= describe_edit(tool, arguments, result, names.ERROR_TYPE in attributes, home)
+    if attributes.get(names.TOOL_CHANGED):
+        attributes[names.SKILL_EDITED] = edited_skill(describe_call(tool, None, arguments) | attributes)
+    elif tool in started_work.TOOLS:
+        with guard:
+            started_work.note_result(span, tool, result)
     if span.recorder.settings.capture_content:
         with guard:
             attributes |= content.of_tool_result(result)

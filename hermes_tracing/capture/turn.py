@@ -4,12 +4,13 @@ import threading
 from collections.abc import Collection
 from typing import Any
 
-from hermes_tracing.capture import features, hosts, rejected_calls, served_sessions
+from hermes_tracing.capture import causes, features, hosts, rejected_calls, served_sessions
 from hermes_tracing.capture.agents import TracedSession, identify
 from hermes_tracing.capture.chat_span import ChatSpan
 from hermes_tracing.capture.routes import provider_name, route_of
 from hermes_tracing.capture.tool_batch import ToolBatch
 from hermes_tracing.model import names
+from hermes_tracing.model.causes import Cause
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.recording.recorder import OpenSpan, running_turn
@@ -20,9 +21,10 @@ _turns: dict[int, "Turn"] = {}
 
 
 class Turn:
-    def __init__(self, agent: Any, traced: TracedSession) -> None:
+    def __init__(self, agent: Any, traced: TracedSession, cause: Cause) -> None:
         self.agent = agent
         self.traced = traced
+        self.cause = cause
         self.model_call: ChatSpan | None = None
         self.tools: ToolBatch | None = None
         self.approvals: dict[str, OpenSpan] = {}
@@ -114,11 +116,13 @@ class Turn:
     def _open_span(self, session: Identity) -> OpenSpan:
         # A resumed session keeps its own trace, so it can only link to the span in TRACEPARENT.
         caller = hosts.calling_span()
-        link = caller if caller and caller.trace_id != session.trace_id else None
-        cause = {names.TURN_CAUSE: names.SIDE_QUESTION} if features.is_side_question(self.agent) else {}
-        self._span = self.traced.recorder.start_turn(session, self._provider() | cause, link)
+        cause = self.cause
+        if caller and caller.trace_id != session.trace_id:
+            cause = cause._replace(links=(*cause.links, caller))
+        self._span = self.traced.recorder.start_turn(session, self._provider(), cause)
         if not features.borrows_its_session(self.agent):
             with guard:
+                causes.note_turn(self._span, cause.sender)
                 served_sessions.remember(session.session_id, self._span, route_of(self.agent))
         return self._span
 

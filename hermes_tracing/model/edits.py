@@ -33,5 +33,10 @@ def edits_in(call: Attributes) -> Iterator[Edit]:
         yield Edit(call_id, tool, action, None, memory, certain)
 
 
+def edited_skill(call: Attributes) -> str | None:
+    """The first skill that the call certainly changed. Jaeger cannot search inside a list."""
+    return next((edit.skill for edit in edits_in(call) if edit.certain and edit.skill), None)
+
+
 def label(value: object) -> str | None:
     return clean_text(str(value), MAX_NAME_BYTES) if value else None

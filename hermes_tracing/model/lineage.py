@@ -10,6 +10,7 @@ from hermes_tracing.model import names
 from hermes_tracing.model.spans import Source, Span, SpanRef, new_span_id, new_trace_id
 from hermes_tracing.model.values import Attributes, clean_attributes, clean_text
 from hermes_tracing.util import clock
+from hermes_tracing.version import FIRST_RELEASE
 
 RECORD_VERSION = 1
 TRACE_LIFETIME_NS = clock.DAY
@@ -190,7 +191,9 @@ class Identity:
         return attributes
 
     def span(self) -> Span:
-        """Zero length, so it can be sent at once: a session may last for days, or be killed."""
+        """An instant, so that it can be sent at once: a session may last for days, or be killed."""
+        # Jaeger warns about a span of no length. Those of the first release have already been sent so.
+        length_ns = 0 if self.source.version == FIRST_RELEASE else 1
         segment = {names.SEGMENT: self.segment} if self.segment > 1 else {}
         return Span(
             trace_id=self.trace_id,
@@ -198,7 +201,7 @@ class Identity:
             parent_span_id=self.parent_span_id,
             name=f"{names.SESSION} {self.type}",
             start_ns=self.start_ns,
-            end_ns=self.start_ns,
+            end_ns=self.start_ns + length_ns,
             attributes=self.shared_attributes | self.details | segment,
             source=self.source,
             links=list(self.links),

@@ -2,8 +2,7 @@
 
 PREFIX = "local."
 
-# On a turn: the person who began it. A subagent's or review's turn has the person of the turn that started
-# it.
+# On a turn: the person who began it. A turn that another turn caused has that turn's person.
 SENDER_ID = "local.sender.id"
 SENDER_NAME = "local.sender.name"
 # On a model call that has a cost status, although Hermes leaves it out of the session's total.

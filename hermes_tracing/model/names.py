@@ -10,12 +10,12 @@ PARENT_ID = "session.parent_id"
 PREVIOUS_ID = "session.previous_id"
 ROOT_ID = "hermes.session.root_id"
 ORIGIN = "hermes.session.origin"
+PROFILE = "hermes.profile"
 
 # On session spans
 TRIGGER = "hermes.session.trigger"
 SEGMENT = "hermes.session.segment"
 PLATFORM = "hermes.platform"
-PROFILE = "hermes.profile"
 CRON_JOB = "hermes.cron.job_id"
 SCHEDULED_BY = "hermes.cron.scheduled_by"
 KANBAN_TASK = "hermes.kanban.task_id"
@@ -30,6 +30,7 @@ AGENT_NAME = "gen_ai.agent.name"
 PROVIDER = "gen_ai.provider.name"
 ERROR_TYPE = "error.type"
 TURN_CAUSE = "hermes.turn.cause"
+USER_ID = "user.id"
 EXIT_REASON = "hermes.turn.exit_reason"
 
 CALL_PURPOSE = "hermes.call.purpose"
@@ -57,6 +58,7 @@ TOOL_CALL_ID = "gen_ai.tool.call.id"
 TOOL_ACTION = "hermes.tool.action"
 TOOL_CHANGED = "hermes.tool.changed"
 SKILL_NAME = "hermes.skill.name"
+SKILL_EDITED = "hermes.skill.edited"
 # For a call with several operations: the skill and the action of each, in the same order.
 SKILL_NAMES = "hermes.skill.names"
 SKILL_ACTIONS = "hermes.skill.actions"
@@ -85,6 +87,12 @@ COMPRESS = "compress"
 APPROVAL = "approval"
 
 # Values of hermes.turn.cause
+MESSAGE = "message"
+SCHEDULE = "schedule"
+PARENT = "parent"
+DELEGATION_RESULT = "delegation_result"
+PROCESS_NOTIFICATION = "process_notification"
+GOAL = "goal"
 SIDE_QUESTION = "side_question"
 
 # Our own values of error.type. Any other value is an HTTP status or the name of an exception class.

@@ -1,11 +1,13 @@
 """The part of recording that runs on an agent's thread: publish identities and append to the journal."""
 
 import socket
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from hermes_tracing.model import names
+from hermes_tracing.hermes.home import profile_name
+from hermes_tracing.model import local_names, names
+from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Sender
 from hermes_tracing.model.lineage import Identity, NewerFormatError
 from hermes_tracing.model.spans import Source, SpanRef, new_span_id
 from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes, clean_attributes, clean_text
@@ -42,6 +44,7 @@ class Recorder:
         self.folder = folder
         self.settings = settings
         self.source = describe_source(settings, host)
+        self.profile: Attributes = {names.PROFILE: profile_name(folder.home)}
         self._identities = Identities(folder)
         self._known: Recent[tuple[str, int], Identity] = Recent(_REMEMBERED_SESSIONS)
         self.append: Callable[[list[object]], None] = lambda record: None
@@ -90,15 +93,20 @@ class Recorder:
         )
 
     def start_turn(
-        self, session: Identity, attributes: Attributes, link: SpanRef | None = None
+        self, session: Identity, attributes: Attributes, cause: Cause = UNKNOWN_CAUSE
     ) -> "OpenSpan":
-        standard = {
+        standard: Attributes = {
             names.OPERATION: names.TURN,
             names.AGENT_NAME: session.type.value,
             names.CONVERSATION_ID: session.session_id,
+            names.TURN_CAUSE: cause.name,
         }
+        if sender := cause.sender:
+            standard |= {local_names.SENDER_ID: sender.id, local_names.SENDER_NAME: sender.name}
+            if self.settings.capture_people:
+                standard[names.USER_ID] = sender.id
         name = f"{names.TURN} {session.type}"
-        return OpenSpan(self, session, session.span_id, name, standard | attributes, link)
+        return OpenSpan(self, session, session.span_id, name, standard | attributes, cause.links)
 
     def _record_session(self, identity: Identity) -> Identity:
         # Every process that uses a session journals its span, in case the publisher died before it could.
@@ -122,7 +130,7 @@ class OpenSpan:
         parent_span_id: str,
         name: str,
         attributes: Attributes,
-        link: SpanRef | None = None,
+        links: Sequence[SpanRef] = (),
         start_ns: int | None = None,
     ) -> None:
         """Starts the span."""
@@ -136,9 +144,9 @@ class OpenSpan:
             session.trace_id,
             parent_span_id,
             name[: MAX_NAME_BYTES + 1],
-            session.shared_attributes,
+            session.shared_attributes | recorder.profile,
             attributes,
-            [list(link)] if link else (),
+            links,
         ]
         recorder.append(self._start)
 
@@ -154,7 +162,7 @@ class OpenSpan:
         return SpanRef(self.session.trace_id, self.span_id)
 
     def child(self, name: str, attributes: Attributes, start_ns: int | None = None) -> "OpenSpan":
-        return OpenSpan(self.recorder, self.session, self.span_id, name, attributes, None, start_ns)
+        return OpenSpan(self.recorder, self.session, self.span_id, name, attributes, (), start_ns)
 
     def update(self, attributes: Attributes) -> None:
         """Add attributes that survive a crash. On replay, a second start record replaces the first."""
@@ -172,6 +180,9 @@ class RunningTurn(Protocol):
     def span(self) -> OpenSpan: ...
 
     @property
+    def cause(self) -> Cause: ...
+
+    @property
     def innermost_span(self) -> OpenSpan:
         """The newest tool call that is still running, or else the turn."""
 
@@ -187,3 +198,9 @@ def current_span() -> OpenSpan | None:
         return step
     turn = running_turn.get()
     return turn.innermost_span if turn else None
+
+
+def current_sender() -> Sender | None:
+    """The person that anything starting now is done for."""
+    turn = running_turn.get()
+    return turn.cause.sender if turn else None

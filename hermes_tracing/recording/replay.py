@@ -98,6 +98,7 @@ def _check_start(record: Record) -> None:
 def _checked(identity: Identity) -> Identity:
     span = identity.span()
     _time(span.start_ns)
+    _time(span.end_ns)
     _check_ids(identity.ref, *span.links)
     if span.parent_span_id is not None:
         _check_ids((span.trace_id, span.parent_span_id))

@@ -55,7 +55,7 @@ def run_gateway(hermes, env=None):
 
 
 class Irc:
-    """Just enough of an IRC server for one person to talk to Hermes's own IRC adapter."""
+    """Just enough of an IRC server for people to talk to Hermes's own IRC adapter."""
 
     PLUGIN = "irc-for-tests"
 
@@ -73,7 +73,7 @@ class Irc:
             "IRC_NICKNAME": "bot",
             "IRC_CHANNEL": "#room",
             "IRC_HOME_CHANNEL": "#room",
-            "IRC_ALLOWED_USERS": "person",
+            "IRC_ALLOWED_USERS": "person,ann,bob",
         }
 
     def accept(self):
@@ -87,8 +87,13 @@ class Irc:
     def say(self, text, answer):
         self._send(f":person!person@localhost PRIVMSG bot :{text}", answer)
 
+    def say_in_the_room(self, nick, text, answer=None):
+        self._send(f":{nick}!{nick}@localhost PRIVMSG #room :bot: {text}", answer)
+
     def _send(self, line, answer):
         print(line, file=self.stream, flush=True)
+        if answer is None:
+            return
         heard = []
         with suppress(TimeoutError):
             for reply in self.stream:

@@ -88,6 +88,23 @@ class Scene:
         count = _FIRST_TOKEN_COUNT + self._cues.index(cue)
         return [span for span in self.spans if span.get("gen_ai.usage.output_tokens") == count]
 
+    def turns(self, cue):
+        """The turn spans above a cue's model calls, in order, as far as they have been sent."""
+        ids = {span.parent_span_id for span in self.calls(cue)}
+        return [span for span in self.spans if span.span_id in ids]
+
+    def turn(self, cue):
+        (turn,) = self.turns(cue)
+        return turn
+
+    def tools(self, cue, name):
+        ids = {turn.span_id for turn in self.turns(cue)}
+        return [span for span in self.receiver.named(f"execute_tool {name}") if span.parent_span_id in ids]
+
+    def tool(self, cue, name):
+        (tool,) = self.tools(cue, name)
+        return tool
+
     def sessions(self, cue):
         """The session spans above a cue's model calls, in order."""
         by_id = {span.span_id: span for span in self.spans}

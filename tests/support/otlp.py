@@ -185,7 +185,7 @@ def assert_well_formed(spans, outside=()):
         is_session = span.name.startswith("session ")
         if is_session:
             assert span.name == f"session {span['session.type']}"
-            assert span.end_ns == span.start_ns
+            assert span.end_ns - span.start_ns <= 1
             if span.get("hermes.session.segment") or "session.parent_id" not in span.attributes:
                 assert span.parent_span_id in (None, *outside)
                 continue

@@ -1,0 +1,22 @@
+"""Why a turn began, and for whom."""
+
+from typing import NamedTuple
+
+from hermes_tracing.model.spans import SpanRef
+
+
+class Sender(NamedTuple):
+    """The person whose message a turn serves, directly or through other turns."""
+
+    id: str
+    name: str | None
+
+
+class Cause(NamedTuple):
+    name: str | None = None
+    """The value of ``hermes.turn.cause``, or ``None`` if it is not known."""
+    sender: Sender | None = None
+    links: tuple[SpanRef, ...] = ()
+
+
+UNKNOWN_CAUSE = Cause()
