@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Self
 
 from hermes_tracing.capture.registry import attach_to_embedded
-from hermes_tracing.hermes.home import default_home
+from hermes_tracing.hermes.home import default_home, profile_name
 from hermes_tracing.history.adoption import adopt, adopt_as_parent
 from hermes_tracing.model import names
 from hermes_tracing.model.causes import Cause, Sender
@@ -155,8 +155,9 @@ class session:
         kind = SessionType(type) if type else SessionType.SUBAGENT if has_parent else SessionType.USER
         if not has_parent and kind in _NEEDING_A_PARENT:
             raise ValueError(f"a {kind} session needs a parent; in a new thread, pass parent=")
+        details = {names.PROFILE: profile_name(home_of(recorder))}
         identity = Identity.new(
-            session_id, kind, source=recorder.source, parent=above, details=recorder.profile, link=link
+            session_id, kind, source=recorder.source, parent=above, details=details, link=link
         )
         return recorder.publish(identity.naming_parent(*unsettled) if unsettled else identity)
 

@@ -155,6 +155,7 @@ def test_input_tokens_include_cached_ones(run):
         "session.type": "user",
         "hermes.session.root_id": "tokens",
         "hermes.session.origin": "user",
+        "hermes.profile": "default",
         "gen_ai.operation.name": "chat",
         "gen_ai.conversation.id": "tokens",
         "gen_ai.provider.name": "custom",

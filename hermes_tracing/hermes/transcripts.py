@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from hermes_tracing.hermes.edited_files import describe_edit
 from hermes_tracing.hermes.tool_results import describe_call, describe_result, parse_arguments, unwrap_call
-from hermes_tracing.model.names import ERROR_TYPE, TOOL_NAME
+from hermes_tracing.model.edits import edited_skill
+from hermes_tracing.model.names import ERROR_TYPE, SKILL_EDITED, TOOL_NAME
 from hermes_tracing.model.values import Attributes
 
 Message = dict[str, Any]
@@ -184,6 +185,8 @@ def _add_result(step: Step, result: str, home: Path) -> None:
     tool = step.tool[TOOL_NAME]
     step.tool.update(describe_result(tool, result))
     step.tool.update(describe_edit(tool, step.arguments, result, ERROR_TYPE in step.tool, home))
+    if skill := edited_skill(step.tool):
+        step.tool[SKILL_EDITED] = skill
 
 
 def _is_summary(message: Message) -> bool:

@@ -184,6 +184,8 @@ class Identity:
             names.ROOT_ID: self.root_id,
             names.ORIGIN: self.origin.value,
         }
+        if profile := self.details.get(names.PROFILE):
+            attributes[names.PROFILE] = profile
         if self.parent_id is not None:
             attributes[names.PARENT_ID] = self.parent_id
             if self.type is SessionType.COMPRESSION_SPLIT:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Sender
 from hermes_tracing.model.lineage import Identity, NewerFormatError
@@ -44,7 +43,6 @@ class Recorder:
         self.folder = folder
         self.settings = settings
         self.source = describe_source(settings, host)
-        self.profile: Attributes = {names.PROFILE: profile_name(folder.home)}
         self._identities = Identities(folder)
         self._known: Recent[tuple[str, int], Identity] = Recent(_REMEMBERED_SESSIONS)
         self.append: Callable[[list[object]], None] = lambda record: None
@@ -144,7 +142,7 @@ class OpenSpan:
             session.trace_id,
             parent_span_id,
             name[: MAX_NAME_BYTES + 1],
-            session.shared_attributes | recorder.profile,
+            session.shared_attributes,
             attributes,
             links,
         ]
