@@ -183,9 +183,12 @@ def test_a_failure_at_another_endpoint_is_only_a_warning(home, receiver, dead_ur
 
 
 def test_refused_spans(home, receiver):
-    receiver.intercept = lambda request, peer: peer.answer(413) if request.spans else None
+    receiver.intercept = lambda request, peer: (
+        peer.answer(413) if any(span.name == "chat huge" for span in request.spans) else None
+    )
     home.configure(endpoint=receiver.url)
-    home.add_spans(2)
+    home.add_spans(2, name="chat huge")
+    home.add_spans(1)
     home.run("export", code=1)
     assert "refused 2 spans, the last with HTTP 413" in home.doctor(1)["refused"].message
 
