@@ -3,13 +3,14 @@
 import argparse
 from collections.abc import Callable, Iterable
 
-from benchmarks import comparison, figures, history, overhead, scale
+from benchmarks import comparison, figures, history, masking, overhead, scale
 
 PARTS: dict[str, Callable[[], Iterable[str]]] = {
     "calls": overhead.calls,
     "start-up": overhead.start_up,
     "hanging": overhead.hanging_collector,
     "trajectory": overhead.trajectory,
+    "masking": masking.masking,
     "throughput": overhead.throughput,
     "history": history.old_home,
     "tenfold": history.tenfold_home,

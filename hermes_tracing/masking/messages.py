@@ -1,4 +1,4 @@
-"""Turn messages into JSON data with their secrets masked. Results are cached, so each text is masked once."""
+"""Turn messages into JSON data with their secrets masked."""
 
 import json
 import math
@@ -6,20 +6,21 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from hermes_tracing.masking.patterns import MASK, hide_key_lines, is_secret_name
+from hermes_tracing.masking.names import Kind, kind_of
+from hermes_tracing.masking.private_keys import hide_key_lines
+from hermes_tracing.masking.shapes import MASK, is_secret
 from hermes_tracing.masking.text import redact
-from hermes_tracing.util.recent import Recent, RecentTexts
+from hermes_tracing.util.recent import Recent
 
 _SHORTEST_SECRET = 7
-_SMALLEST_SECRET_NUMBER = 1000
 _MAX_DEPTH = 64
 _MAX_INTEGER_BITS = 4096
 _INLINE_FILE = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z0-9+/=]*")
 _JSON_START = re.compile(r"\s*+(?=[{\[])")
 
-# Both caches are keyed by hash and length, so that no secret stays in memory. Most texts have no secret.
-_harmless: Recent[int, bool] = Recent(50_000)
-_rewritten: RecentTexts[int] = RecentTexts(32_000_000)
+# Texts that come again soon: the keys of a result, or a message that goes to a span and then to a file.
+# They are remembered by hash and length, so that no text stays in memory.
+_harmless: Recent[int, bool] = Recent(10_000)
 
 _Mask = Callable[[str], str]
 
@@ -31,16 +32,6 @@ def masked(value: object) -> Any:
 def plain(value: object) -> Any:
     """Convert a value to JSON data without masking it."""
     return _rebuild(value, None, ())
-
-
-def remember_as_masked(value: object) -> None:
-    """Mark texts that an earlier process masked, so that they are not masked again."""
-
-    def remember(text: str) -> str:
-        _harmless.put(_fingerprint(text), True)
-        return text
-
-    _rebuild(value, remember, ())
 
 
 def _rebuild(value: object, mask: _Mask | None, within: tuple[int, ...]) -> Any:
@@ -65,16 +56,17 @@ def _rebuild(value: object, mask: _Mask | None, within: tuple[int, ...]) -> Any:
         shown = _rebuild(name, mask, within)
         while shown in rebuilt:  # two different keys look the same once masked
             shown += f" ({len(rebuilt)})"
-        rebuilt[shown] = _rebuild(_blanked(item) if mask and is_secret_name(name) else item, mask, within)
+        # In {"name": "DB_PASSWORD", "value": ...}, the name that matters is another field.
+        kind = mask and kind_of(_spell(value.get("name", value.get("key"))) if name == "value" else name)
+        rebuilt[shown] = _rebuild(_blanked(kind, item) if kind else item, mask, within)
     return rebuilt
 
 
-def _blanked(value: object, *, in_list: bool = False) -> object:
-    """Mask the value of a key whose name says that it is a secret."""
+def _blanked(kind: Kind, value: object, *, in_list: bool = False) -> object:
+    """Mask the value of a key whose name suggests a secret."""
     if isinstance(value, list | tuple) and not in_list:
-        return [_blanked(item, in_list=True) for item in value]
-    is_pin = isinstance(value, int) and value >= _SMALLEST_SECRET_NUMBER
-    return MASK if is_pin or (isinstance(value, str | bytes) and value) else value
+        return [_blanked(kind, item, in_list=True) for item in value]
+    return MASK if isinstance(value, str | bytes | int) and is_secret(kind, _spell(value)) else value
 
 
 def _spell(value: object) -> str:
@@ -84,21 +76,13 @@ def _spell(value: object) -> str:
         return f"<{type(value).__name__}>"
 
 
-def _fingerprint(text: str) -> int:
-    return (len(text) << 64) + hash(text)
-
-
 def _mask_text(text: str) -> str:
-    key = _fingerprint(text)
-    if _harmless.get(key):
+    fingerprint = (len(text) << 64) + hash(text)
+    if _harmless.get(fingerprint):
         return text
-    if (result := _rewritten.get(key)) is not None:
-        return result
     result = _mask_anew(text)
     if result == text:
-        _harmless.put(key, True)
-    else:
-        _rewritten.put(key, result)
+        _harmless.put(fingerprint, True)
     return result
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from hermes_tracing.hermes.home import path_of
 from hermes_tracing.hermes.state_db import StateDb
-from hermes_tracing.masking.messages import masked, plain, remember_as_masked
+from hermes_tracing.masking.messages import masked, plain
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.recording.per_home import home_of
 from hermes_tracing.recording.recorder import Recorder
@@ -68,7 +68,7 @@ def _sight(recorder: Recorder, session: Identity) -> Sighting | None:
 
 
 def _may_replace(path: Path, message_count: int) -> bool:
-    """Whether we may overwrite another process's file. If we wrote it, note its texts as already masked."""
+    """Whether we may overwrite another process's file."""
     data = path.read_bytes()
     try:
         earlier = json.loads(data)
@@ -76,7 +76,6 @@ def _may_replace(path: Path, message_count: int) -> bool:
     except (ValueError, TypeError, LookupError, RecursionError):
         return True
     if OUR_LAYOUT in data:
-        remember_as_masked([earlier.get("system_prompt"), earlier["messages"]])
         return True
     # Follow Hermes's rule for its own files: never replace a transcript with a shorter one.
     return count <= message_count

@@ -1,10 +1,10 @@
 """No secret gets through the masking, and no text makes it slow. Every secret here is made up."""
 
 import base64
-import copy
 import json
 import random
 import re
+import subprocess
 import sys
 import textwrap
 from itertools import product
@@ -15,13 +15,13 @@ from agent.redact import redact_sensitive_text
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks.masking import HOSTILE_UNITS
 from hermes_tracing.masking import messages as masking
 from hermes_tracing.masking import text as redaction
-from hermes_tracing.util.recent import RecentTexts
 
 pytestmark = pytest.mark.every_release
 
-# Hermes's masks keep a few characters at each end, so it is the core that must go.
+# Hermes's own masks keep a few characters at each end, so it is the core that is looked for.
 CORE = "Q7zR4mW9"
 SECRET = f"a1b2c3d4e5f6{CORE}g7h8i9j0k1l2m3"
 KEY_LINE = f"{SECRET}+{SECRET}"
@@ -55,6 +55,14 @@ FORMS = [
     "\npassword: a&{}",
     'Cookie: theme="dark"; sid={}\n',
     "--password={}",
+    "CREATE USER bob IDENTIFIED BY '{}';",
+    "API_KEYS = ['first-a1b2c3d4e5', '{}']",
+    "my password is {}",
+    "https://{}@example.test/repo.git",
+    "https://hooks.slack.com/services/T01/B02/{}",
+    "sshpass -p {} ssh host",
+    "docker login -u bob -p {}",
+    "redis-cli -h cache -a {}",
     "connect(api_key='{}')",
     '"token": "{}"',
     '"key_material":\n  "two {} words"',
@@ -72,20 +80,6 @@ FORMS = [
 FILLER = st.sampled_from(
     ["word", "a=b", "x: y", "http://example.test/a", "f" * 300, "9" * 300, "a." * 150, "é", "line\n" * 590]
 )
-
-
-@pytest.fixture
-def shown(monkeypatch):
-    """Every text that Hermes's redactor is given."""
-    texts = []
-    real = agent.redact.redact_sensitive_text
-
-    def spy(text, **options):
-        texts.append(text)
-        return real(text, **options)
-
-    monkeypatch.setattr(agent.redact, "redact_sensitive_text", spy)
-    return texts
 
 
 @pytest.mark.parametrize("padding", [0, 300, 30_000], ids=["short", "long", "huge"])
@@ -127,14 +121,6 @@ def test_a_value_that_runs_into_the_next_name_exposes_nothing(glue):
         assert CORE not in masking.masked(first.format(SECRET) + glue + second.format(SECRET))
 
 
-@pytest.mark.parametrize("form", ["MY_TOKEN = {}", "Authorization: Bearer {}", "ghp_{}", "123456789:{}"])
-def test_a_secret_is_seen_across_the_end_of_a_stretch(form):
-    for shift in range(0, 60, 3):
-        assert CORE not in redaction.redact(
-            "." + " " * (redaction.STRETCH - shift) + form.format(SECRET) + " x" * 600
-        )
-
-
 def _runs(size):
     data = random.Random(1).randbytes(size // 2)
     return {
@@ -150,20 +136,15 @@ def _runs(size):
 
 
 @pytest.mark.parametrize("kind", _runs(0))
-def test_the_redactor_is_never_shown_a_long_token_or_a_long_text(kind, shown):
+def test_a_secret_is_found_after_a_megabyte_without_a_space(kind):
     text = f"note: data={_runs(1_000_000)[kind]} then ghp_{SECRET}\npassword={SECRET}"
-    assert CORE not in redaction.redact(text)
-    assert max(len(token) for each in shown for token in re.findall(r"[\w.-]+", each)) < 200
-    assert max(map(len, shown)) < 4500
-    assert sum(map(len, shown)) < 2 * len(text)
-    # Without this, the patterns that are slow even on short dotted tokens would run.
-    assert all("://" in each for each in shown)
+    assert redaction.redact(text).endswith(" then ghp_***\npassword=***")
 
 
-@pytest.mark.parametrize("unit", [f"{BEGIN}\n", "redis://a:b,", "http://a,"])
-def test_openings_that_never_close_are_searched_a_stretch_at_a_time(unit, shown):
-    redaction.redact(unit * (10_000 // len(unit)))
-    assert max(map(len, shown)) < 4500
+@pytest.mark.parametrize("unit", HOSTILE_UNITS)
+def test_an_opening_that_never_closes_does_not_hide_a_later_secret(unit):
+    """Quadratic time would also run into the timeout. benchmarks/masking.py measures the growth."""
+    assert redaction.redact(unit * (200_000 // len(unit)) + f"\n\nghp_{SECRET}").endswith("***")
 
 
 @pytest.mark.parametrize("kind", ["hex", "base64", "digits", "dotted"])
@@ -183,11 +164,67 @@ def test_a_long_value_is_kept_or_masked_whole_according_to_its_name(kind):
         'print("a\\nb")',
         '{ "max_tokens": 4096,  "author": "Ann", "token_count": 12345 }',
         f"if line == '{BEGIN}': pass",
-        "data:image/png;base64,AAAA/eyJ" + "A" * 40,
+        "max_tokens=4096,",
+        "MAX_TOKENS = 4096\nTOKEN_LIMIT=8192\nauth: true",
+        "tokenizer=tokenizer,",
+        "tokenizer: gpt2",
+        'author="Ann Lee",',
+        "self.author=name",
+        "Tokens: 1,234 in, 56 out",
+        "SurveyJobScheduler.run(publicKeyJwkThumbprint)",
+        "def login(password: str, token: Optional[str] = None, secret: bytes = b''):",
+        "connect(user=user, password=password, api_key=config.apiKey, token=tokens[0])",
+        'password = getpass("Password: ") + input("Token: ")',
+        'curl -H "Authorization: Bearer $GH_PAT" -u "$USER:${PASS}" --password-stdin localhost',
+        'headers = {"Authorization": f"Bearer {token}"}',
+        "password: ${{ secrets.DB_PASSWORD }}\napi_key: <your key>\ntoken: '{{ vault_token }}'",
+        "PWD=/home/ann/work\nOLDPWD=/tmp\nTOKEN_FILE=/run/secrets/a1b2c3d4e5\nprivate_key: ~/.ssh/id_ed25519",
+        "postgres://{user}:{password}@db/app http://localhost:8080/@ann git@example.test:a/b.git",
+        "docker run -u 1000:1000 -p 8080:80 app",
+        "commit 9fceb02d0ae598e95dc970b74767f19372d61af8, cache_key=9fceb02d0ae598e95dc9",
+        "import fal_client_helpers, sk_buff_utilities",
+        '{"token": "the", "key": "ArrowLeft", "password": null, "api_key_env": "OPENAI_API_KEY"}',
     ],
 )
 def test_harmless_text_is_left_exactly_as_it_is(text):
     assert masking.masked(text) == text
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "DB_PASSWORD={}",
+        "  POSTGRES_PASSWORD: {}\n",
+        "host=db password={} port=5432",
+        'connect(password="{}", port=1)',
+        "Server=db;Pwd={};Port=1",
+        "mysql -u root -p{} app",
+        "login --password {}",
+        "<password>{}</password>",
+        "redis://:{}@cache",
+    ],
+)
+@pytest.mark.parametrize("password", ["hunter2", "changeme", "Tr0ub4dor&3", "482913"])
+def test_a_password_that_a_person_chose_is_masked_and_nothing_around_it(form, password):
+    assert masking.masked(form.format(password)) == form.format("***")
+
+
+def test_a_phone_number_is_masked():
+    assert masking.masked("Call +15555550123, +5 or 2+15555550123.") == "Call +***, +5 or 2+15555550123."
+
+
+def test_images_stay_intact():
+    # Pieces that look like the start of a key or a name, as a large image has by chance.
+    traps = ["/eyJ", "+gAAAAAB", "/AIza", "/AKIA", "/+15555550123/", "/token"]
+    noise = base64.b64encode(random.Random(3).randbytes(150_000)).decode()
+    image = "".join(trap + "A" * 70 + noise for trap in traps) + "/Key="
+    for value in (
+        [{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": image}}],
+        f"Look: ![chart](data:image/png;base64,{image}) and more",
+        json.dumps({"screenshot": image, "width": 800}),
+        base64.encodebytes(base64.b64decode(noise)).decode(),
+    ):
+        assert masking.masked(value) == value
 
 
 @pytest.mark.parametrize(
@@ -196,6 +233,7 @@ def test_harmless_text_is_left_exactly_as_it_is(text):
         {"password": CORE},
         {"X-Api-Key": [CORE]},
         {"key_material": CORE},
+        {"env": [{"name": "DB_PASSWORD", "value": CORE}]},
         {f"sk-{SECRET}": 1},
         {"command": f"echo one\nsk-{SECRET}"},
         {"nested": json.dumps({"token": CORE})},
@@ -235,22 +273,31 @@ def test_a_wrapped_private_key_goes_whole():
     assert masking.masked(f"a\n{BEGIN}\n{body}\n{END}\nb") == "a\n[REDACTED PRIVATE KEY]\nb"
 
 
-def test_each_text_is_masked_once_however_large_or_many(shown):
-    messages = [
-        f"sk-{SECRET} " + "large " * 50_000,
-        *(f"once {n} sk-{SECRET}" for n in range(1000)),
-        "harmless",
-    ]
-    first = masking.masked(messages)
-    shown.clear()
-    assert masking.masked(json.loads(json.dumps(messages))) == first
-    assert not shown
+def test_what_only_hermes_knows_is_masked_too(monkeypatch):
+    """Later releases and other plugins add vendors, and from 0.22 Hermes knows its vault's passwords."""
+    text = f"use acme~{SECRET} or newvendor_{SECRET} or plum"
+    assert redaction.redact(text) == text
+    monkeypatch.setattr(
+        agent.redact, "redact_sensitive_text", lambda text, force: re.sub(r"newvendor_\w+", "new...", text)
+    )
+    monkeypatch.setattr(
+        agent.redact,
+        "redact_registered_vault_values",
+        lambda text: text.replace("plum", "***"),
+        raising=False,
+    )
+    assert redaction.redact(text) == f"use acme~{SECRET} or *** or ***"
 
 
-def test_the_cache_of_masked_texts_is_bounded_in_bytes():
-    cache = RecentTexts(1_000_000)
-    for n in range(500):
-        cache.put(n, f"😀{n}" * 5000)
-        assert cache.get(0)
-    kept = [text for n in range(500) if (text := copy.deepcopy(cache).get(n))]
-    assert 400_000 < sum(map(sys.getsizeof, kept)) < 1_200_000
+def test_every_vendor_that_hermes_knows_is_masked_without_hermes():
+    prefixes = [re.match(r"[^\[]*", pattern)[0] for pattern in agent.redact._PREFIX_PATTERNS]
+    spelled = {"xapp-\\d+-": "xapp-1-", "xox": "xoxb-", "SG\\.": "SG.", "gAAAA": "gAAAAAB" + SECRET}
+    keys = [spelled.get(prefix, prefix) + SECRET for prefix in prefixes if prefix != "AKIA"]
+    texts = [*keys, f"AKIA{CORE.upper() * 2}", *(form.format(SECRET) for form in FORMS)]
+    code = (
+        "import json, sys; sys.modules['agent'] = None\n"
+        "from hermes_tracing.masking.messages import masked; print(masked(json.load(sys.stdin)))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], input=json.dumps(texts), text=True)
+    assert printed.count("***") + 1 >= len(texts) > 50
+    assert CORE.upper() not in printed.upper()

@@ -1,0 +1,139 @@
+"""Find the values that are given to names such as ``password``, wherever they stand in a line."""
+
+import re
+import string
+from collections.abc import Iterator
+
+from hermes_tracing.masking.names import LONGEST_NAME, STEMS, Kind, kind_of
+from hermes_tracing.masking.shapes import (
+    JUDGED_LENGTH,
+    could_be_variable,
+    is_reference,
+    is_secret,
+    looks_random,
+)
+
+Place = tuple[int, int]
+
+_END_OF_NAME = re.compile(rf"(?:{STEMS})[a-z0-9_.-]*+".encode())
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
+_QUOTE = r"""\\{0,7}["'`]"""
+_LINK = re.compile(
+    rf"""
+    (?P<assigns>
+        (?:{_QUOTE})?\]?,?\s{{1,40}}(?:{_QUOTE})?value(?:{_QUOTE})?[ ]?[:=]  # name and value as two fields
+      | (?:\??:[ ]?|[ ])[A-Za-z&][\w.\[\]|&<>?]{{2,40}}(?:[ ]\|[ ]None)?[ ]=(?=[ ])  # with a type between
+      | [ ]:\*\*\*(?=[ ]{_QUOTE})  # what Hermes's redactor makes of ":="
+      | (?:{_QUOTE}|\*\*)?(?:\[\d*\]|\])?[ \t]{{0,40}}(?:=>|[:?]?=(?!=)|:(?:\*\*(?=[ ]))?(?!:))
+    ) (?:[ \t]*+(?:[(\[]?\s{{0,80}}(?={_QUOTE})|[|>]-?\r?\n[ ]+)?)
+    | (?P<element>>)
+    | (?:{_QUOTE},\s{{0,40}}|\()(?={_QUOTE})  # the next argument of a call
+    | [ \t]++(?:(?:is|by|\|)[ ]++)?
+    """,
+    re.VERBOSE | re.IGNORECASE,
+)
+_SCHEME = r"(?:(?i:bearer|basic|digest|token|bot|api-?key)[ ]++)?"
+_OPENING = re.compile(rf"(?:(?:[bruf]{{1,2}}|[@$])?(\"\"\"|'''|{_QUOTE}))?{_SCHEME}")
+_NEXT_IN_LIST = re.compile(rf"{_QUOTE},\s{{0,80}}(?={_QUOTE})")
+_UP_TO_QUOTE = {quote: re.compile(rf"(?:[^{quote}\\\n]++|\\.)*") for quote in "\"'`"}
+_UP_TO_ESCAPED_QUOTE = re.compile(r"[^\\\n]*+")
+# A separator ends a value only where another name follows, since a password may contain any of them.
+_BARE = re.compile(
+    r"""(?: [^\s"'`\\&;,\#<]++
+      | [&;,] (?! [A-Za-z][\w.-]{0,40}+(?:[ ]\w{1,20}+)?= | &\s )
+      | \# (?! [a-z_]{4,40}= )
+      | < (?!/)
+      | \\ [^\s"'nrt\\]
+    )*""",
+    re.VERBOSE,
+)
+_CLOSING = ",;.:)]}>"
+_CALL = re.compile(r"[-*&!~(\[{]*+([A-Za-z_][\w.?]*+(?:(?:->|::)\w++)*)(?:[(\[<,]|[)\]}](?!\w))|[(\[{]")
+_RARE_IN_CODE = re.compile(r"[@#$^!%&*]")
+_IDENTIFIER = re.compile(r"[-*&!@:]*[A-Za-z_][\w.]*")
+_WORD_WITH_NUMBER = re.compile(r"[A-Za-z]{4,}\d+")
+_END_OF_SETTING = re.compile(r"""[ \t]*+(?:[\r\n"'`&]|\\n|\Z)|[ ]++(?:\#|-{1,2}\w|[\w.-]++=)|;\w""")
+_AFTER_A_STRING = re.compile(r"[\s,)\]};]|[+.%]\s?[a-z_(]")
+_ONLY_IN_QUERIES = ("code", "session")
+
+
+def assigned_secrets(text: str) -> Iterator[Place]:
+    done = 0
+    # Searching lower-case bytes is several times faster than ignoring case, and keeps every position.
+    for word in _END_OF_NAME.finditer(text.encode("ascii", "replace").lower()):
+        link = _LINK.match(text, word.end())
+        if not link or link.end() < done:
+            continue
+        before = text[max(word.start() - LONGEST_NAME, 0) : word.start()]
+        lead = before.rstrip(_NAME_CHARACTERS)
+        name = text[word.start() - len(before) + len(lead) : word.end()]
+        kind = _kind(lead[-1:], name, link)
+        start = link.end()
+        while kind and (place := _value_at(text, start, kind, link)):
+            yield place
+            done = place[1]
+            following = _NEXT_IN_LIST.match(text, done) if link[0].rstrip().endswith("[") else None
+            if not following:
+                break
+            start = following.end()
+
+
+def _kind(lead: str, name: str, link: re.Match[str]) -> Kind | None:
+    """What the name says about the value. Without a sign such as "=", it says less."""
+    if lead == "\\":  # the name follows an escaped line break
+        name = name[1:]
+    if lead in ("?", "&") and name in _ONLY_IN_QUERIES:
+        return Kind.POSSIBLE
+    if name.lower() == "identified":  # SQL
+        return Kind.PASSWORD if link.string.startswith("'", link.end()) else None
+    kind = kind_of(name)
+    if link["element"]:
+        return kind if lead == "<" else None
+    if link["assigns"] and name.lower() == "pwd" and lead == ";":  # ODBC
+        return Kind.PASSWORD
+    if link["assigns"] or (name.startswith("--") and kind is Kind.PASSWORD and link[0].isspace()):
+        return kind
+    return Kind.POSSIBLE if kind and (kind is not Kind.POSSIBLE or not name.isalpha()) else None
+
+
+def _value_at(text: str, position: int, kind: Kind, link: re.Match[str]) -> Place | None:
+    opening = _OPENING.match(text, position)
+    assert opening
+    start, quote = opening.end(), opening[1]
+    if quote:
+        end = _end_of(_UP_TO_ESCAPED_QUOTE if "\\" in quote else _UP_TO_QUOTE[quote[-1]], text, start)
+        if text.startswith(quote, end) and not _AFTER_A_STRING.match(text, start):
+            return (start, end) if is_secret(kind, text[start : min(end, start + JUDGED_LENGTH)]) else None
+        # The quote ends a string, as in input("Password: "), or the text was cut short.
+        kind = Kind.POSSIBLE
+    value = text[start : _end_of(_BARE, text, start, start + JUDGED_LENGTH)].rstrip(_CLOSING)
+    if not _is_bare_secret(kind, value, link, start + len(value)):
+        return None
+    return start, start + len(text[start : _end_of(_BARE, text, start)].rstrip(_CLOSING))
+
+
+def _is_bare_secret(kind: Kind, value: str, link: re.Match[str], end: int) -> bool:
+    """Without quotes, the value may be code, which must stay as it is."""
+    if is_reference(value) or _is_expression(value):
+        return False
+    if looks_random(value):
+        return True
+    if not is_secret(kind, value):
+        return False
+    if link["element"] or _WORD_WITH_NUMBER.fullmatch(value) or not _IDENTIFIER.fullmatch(value):
+        return kind is Kind.PASSWORD or any(map(str.isdigit, value))
+    is_setting = not link[0].endswith("= ") and _END_OF_SETTING.match(link.string, end)
+    return bool(is_setting) and not could_be_variable(value)
+
+
+def _is_expression(value: str) -> bool:
+    """Whether its brackets make it a call or a lookup. A generated password may have brackets too."""
+    call = _CALL.match(value)
+    if not call or looks_random(call[1] or ""):
+        return False
+    return not (_RARE_IN_CODE.search(value, 1) and looks_random("_".join(re.findall(r"\w+", value))))
+
+
+def _end_of(pattern: re.Pattern[str], text: str, start: int, limit: int | None = None) -> int:
+    match = pattern.match(text, start, len(text) if limit is None else limit)
+    return match.end() if match else start

@@ -1,0 +1,90 @@
+"""Judge a value by its shape: a random string, a word, or something that only stands for a secret."""
+
+import re
+from itertools import pairwise
+
+from hermes_tracing.masking.names import Kind
+
+MASK = "***"
+JUDGED_LENGTH = 200
+"""Only this much of a value is looked at, so that judging takes constant time."""
+
+# Each letter with those that often follow it. These pairs make up 96% of those in the words of source code.
+_FOLLOWERS = (
+    "a:bcdgiklmnprstuvwxy b:aeijlorsuy c:acehiklorstu d:abdeilorsu e:abcdefgilmnopqrstvwxy f:aefilorstu "
+    "g:aeghilnorsu h:aeiort i:abcdefglmnoprstvxz j:es k:eis l:adefilostuy m:abeimopsu n:acdefgiklnopstuv "
+    "o:abcdfgiklmnoprstuvw p:aeiloprstuwy q:u r:acdefgiklmnoprstuvy s:acehiklopstuwy t:acdefhilmoprstuy "
+    "u:abcdefgilmnprst v:aei w:adehinors x:ceipt y:npst z:e"
+)
+_COMMON_PAIRS = frozenset(
+    pair
+    for row in _FOLLOWERS.split()
+    for follower in row[2:]
+    for pair in (row[0] + follower, row[0].upper() + follower, (row[0] + follower).upper())
+)
+_RANDOM_SHARE = 0.4
+_SHORTEST_RANDOM = 10
+_SHORTEST_TOKEN = 8
+_PART = re.compile(r"[^\s_./:-]+")
+# Hexadecimal; too long for a word; or masked by Hermes, which leaves ten characters readable.
+_OPAQUE = re.compile(rf"(?=.*\d)[0-9a-fA-F-]{{12,}}|[a-z]{{20,}}|\S{{{JUDGED_LENGTH}}}|\S{{6}}\.\.\.\S{{4}}")
+_VARIABLE = r"(?:[A-Z_]+\d{0,2}|[a-z_]+\d{0,2}|[A-Za-z][a-z]+(?:[A-Z][a-z]+)+)"
+_REFERENCE = re.compile(
+    rf"""(?: \$\d | \$(?:env:)?{_VARIABLE}(?:[-/.:\[].*)? | %{_VARIABLE}%  # shell variables
+        | [\w .:/-]{{0,40}}  # templates
+          (?: [$\#]?\{{(?:[\w.]*|[a-z_.]{{3}}.*)\}}.* | \$\([a-z]{{2}}.* | %(?:\(\w+\))?[srd] )
+        | \$?\{{\{{.* | \$\{{.* | (?:\w+[=,])?<[\w -]*>? | \[[\w ]*\] | \\[xs].*  # placeholders and patterns
+        | .*(?:\*\*\*|…).* | .*\.\.\. | [xX*•]+ | \W+  # already masked, or only punctuation
+        | (?:~|\.\.?|/[a-z]{{2,10}}|/Users)/[\w./-]* | [a-z][a-z0-9+]*://.*  # paths and URLs
+        | (?:os\.(?:getenv|environ)|process\.env).*
+    )""",
+    re.VERBOSE | re.DOTALL,
+)
+_NUMBER = re.compile(r"[-+]?(?:[\d_,.]{1,19}(?:e[-+]?\d{1,3})?[kKmM]?|0[xX][0-9a-fA-F]{1,8})")
+_PIN = re.compile(r"\d{4,}")
+_CONSTANT = re.compile(r"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
+_LABEL = re.compile(r"[A-Za-z]*[_.][A-Za-z_.]*|same-origin")
+_ABOUT_SECRETS = re.compile("pass|pw|secret|token|key|cred|auth", re.IGNORECASE)
+_NO_VALUE = re.compile(
+    "none|null|nil|undefined|true|false|yes|no|on|off|required|optional|missing|empty|unset|hidden|redacted"
+    "|str|string|bytes|bool|boolean|int|number|any|object|text|varchar|return|raise|continue|break",
+    re.IGNORECASE,
+)
+
+
+def looks_random(value: str) -> bool:
+    """Whether too many of its neighbouring characters are unusual for a word or an identifier."""
+    value = value[:JUDGED_LENGTH]
+    if len(value) < _SHORTEST_RANDOM or not value.isascii() or _NUMBER.fullmatch(value):
+        return False
+    pairs = [first + second for part in _PART.findall(value) for first, second in pairwise(part)]
+    unusual = sum(pair not in _COMMON_PAIRS for pair in pairs)
+    return unusual > _RANDOM_SHARE * max(len(pairs), _SHORTEST_RANDOM) or bool(_OPAQUE.fullmatch(value))
+
+
+def is_reference(value: str) -> bool:
+    """Whether it is a variable, template, placeholder or path, which says where the secret is."""
+    return not value or bool(_REFERENCE.fullmatch(value[:JUDGED_LENGTH]))
+
+
+def is_secret(kind: Kind, value: str) -> bool:
+    """Judge a value that is certainly data and not code, such as the text between quotes."""
+    value = value[:JUDGED_LENGTH]
+    if is_reference(value) or _NO_VALUE.fullmatch(value):
+        return False
+    if kind is Kind.POSSIBLE:
+        return " " not in value and "\\" not in value and looks_random(value)
+    if any(map(looks_random, value.split())):
+        return True
+    if _NUMBER.fullmatch(value):
+        return bool(_PIN.fullmatch(value)) and (kind is Kind.PASSWORD or len(value) >= _SHORTEST_TOKEN)
+    if _CONSTANT.fullmatch(value):  # the name of an environment variable
+        return False
+    if kind is Kind.PASSWORD:
+        return " " not in value or not _ABOUT_SECRETS.search(value)
+    return len(value) >= _SHORTEST_TOKEN and " " not in value and not _LABEL.fullmatch(value)
+
+
+def could_be_variable(value: str) -> bool:
+    """Whether a word without quotes is more likely the name of a variable than a password."""
+    return len(value) < 4 or "_" in value or "." in value or bool(_ABOUT_SECRETS.search(value))
