@@ -11,10 +11,13 @@ def add_setup_commands(commands: Commands) -> None:
         help="also send spans to this OTLP receiver, such as http://localhost:4318",
     )
 
-    command(commands, "disable", "Switch tracing off. What has been recorded stays.")
+    disable = command(commands, "disable", "Switch tracing off. What has been recorded stays.")
 
     doctor = command(commands, "doctor", "Check the set-up, and suggest a fix for each problem.")
     doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+    for parser in (enable, disable, doctor):
+        parser.add_argument("--all-profiles", action="store_true", help="do this in every profile's home")
 
     export = command(commands, "export", "Send the spans that are waiting, or write them to a file.")
     export.add_argument(

@@ -1,8 +1,9 @@
 """``hermes-tracing disable``."""
 
 import argparse
+from pathlib import Path
 
-from hermes_tracing.cli.homes import existing_home
+from hermes_tracing.cli.homes import change_each_home
 from hermes_tracing.cli.main import CommandError
 from hermes_tracing.cli.render.output import say
 from hermes_tracing.doctor.advice import RESTART, overruled
@@ -13,7 +14,10 @@ from hermes_tracing.util.folder import Folder
 
 
 def run(options: argparse.Namespace) -> int:
-    home = existing_home(options)
+    return change_each_home(options, _disable)
+
+
+def _disable(home: Path) -> None:
     config = home / "config.yaml"
     current = read_home_config(home)
     if current.enabled and current.switched_by():
@@ -31,4 +35,3 @@ def run(options: argparse.Namespace) -> int:
         say(RESTART)
         if has_plugin_folder(home):
             say("`hermes tracing` is gone until you run `hermes plugins enable hermes-tracing`.")
-    return 0

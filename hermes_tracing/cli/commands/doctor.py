@@ -6,11 +6,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from hermes_tracing.cli.homes import existing_home
+from hermes_tracing.cli.homes import chosen_homes
 from hermes_tracing.cli.render.output import say
 from hermes_tracing.doctor.endpoint import check_endpoint
 from hermes_tracing.doctor.finding import Finding, Status, fault, ok, warning
 from hermes_tracing.doctor.hermes import check_hermes
+from hermes_tracing.doctor.profiles import check_other_profiles
 from hermes_tracing.doctor.storage import check_storage
 from hermes_tracing.hermes.config import HomeConfig, read_home_config
 from hermes_tracing.settings import ProblemSource
@@ -19,26 +20,25 @@ from hermes_tracing.version import __version__
 
 
 def run(options: argparse.Namespace) -> int:
-    home = existing_home(options)
-    if not options.json:
-        say(f"hermes-tracing {__version__}, for {home}")
-        say()
-    findings = []
-    for finding in _examine(home):
-        findings.append(finding)
-        if not options.json:
-            _print(finding)
-    faults = sum(finding.status is Status.FAULT for finding in findings)
+    reports = []
+    faults = 0
+    for home in chosen_homes(options):
+        findings = _examine(home, names_siblings=not options.all_profiles)
+        found = list(findings) if options.json else _print_all(home, findings)
+        own_faults = sum(finding.status is Status.FAULT for finding in found)
+        faults += own_faults
+        report = {"version": __version__, "home": str(home), "ok": not own_faults}
+        reports.append(report | {"findings": [finding.as_json() for finding in found]})
     if options.json:
-        report = {"version": __version__, "home": str(home), "ok": not faults}
-        print(json.dumps(report | {"findings": [finding.as_json() for finding in findings]}, indent=2))
+        together = {"version": __version__, "ok": not faults, "profiles": reports}
+        print(json.dumps(together if options.all_profiles else reports[0], indent=2))
     else:
-        say()
-        say(f"Found {counted(faults, 'fault')}." if faults else "Found no faults.")
+        where = f" in {counted(len(reports), 'profile')}" if options.all_profiles else ""
+        say(f"Found {counted(faults, 'fault') if faults else 'no faults'}{where}.")
     return 1 if faults else 0
 
 
-def _examine(home: Path) -> Iterator[Finding]:
+def _examine(home: Path, *, names_siblings: bool) -> Iterator[Finding]:
     try:
         config = read_home_config(home)
     except ImportError as error:
@@ -49,6 +49,8 @@ def _examine(home: Path) -> Iterator[Finding]:
     yield from _check_settings(home, config)
     yield from check_endpoint(config.settings)
     yield from check_storage(home, config.settings)
+    if names_siblings:
+        yield from check_other_profiles(home)
 
 
 def _check_settings(home: Path, config: HomeConfig) -> Iterator[Finding]:
@@ -65,6 +67,17 @@ def _check_settings(home: Path, config: HomeConfig) -> Iterator[Finding]:
         yield warning(
             "settings", "OTEL_SDK_DISABLED is true, so no spans are recorded.", "Unset it to get them."
         )
+
+
+def _print_all(home: Path, findings: Iterator[Finding]) -> list[Finding]:
+    say(f"hermes-tracing {__version__}, for {home}")
+    say()
+    printed = []
+    for finding in findings:
+        _print(finding)
+        printed.append(finding)
+    say()
+    return printed
 
 
 def _print(finding: Finding) -> None:

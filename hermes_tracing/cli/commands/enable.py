@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from hermes_tracing.cli.homes import existing_home
+from hermes_tracing.cli.homes import change_each_home
 from hermes_tracing.cli.main import CommandError, UsageError
 from hermes_tracing.cli.render.output import complain, say
 from hermes_tracing.doctor.advice import (
@@ -32,7 +32,10 @@ def run(options: argparse.Namespace) -> int:
     if not (options.home or default_home().exists()):  # Hermes may not have run yet.
         require_own(default_home())
         make_private_folder(default_home())
-    home = existing_home(options)
+    return change_each_home(options, lambda home: _enable(home, endpoint))
+
+
+def _enable(home: Path, endpoint: str | None) -> None:
     config = home / "config.yaml"
     current = read_home_config(home)
     if not current.enabled and current.switched_by():
@@ -68,7 +71,6 @@ def run(options: argparse.Namespace) -> int:
         complain(f"{managed} overrides the endpoint that you gave.")
     if advice := port_advice(settings):
         complain(advice)
-    return 0
 
 
 def _explain(home: Path, settings: Settings) -> None:
