@@ -1,4 +1,4 @@
-"""Write an agent's trajectory file when Hermes does not."""
+"""Write an agent's trajectory file when Hermes does not, and start the thread that removes old ones."""
 
 import os
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 from hermes_tracing.capture import features
 from hermes_tracing.capture.agents import TracedSession
 from hermes_tracing.hermes.home import path_of
-from hermes_tracing.recording.per_home import home_of
+from hermes_tracing.recording.per_home import home_of, recorders
+from hermes_tracing.recording.recorder import Recorder
 
 
 def save(agent: Any, traced: TracedSession, messages: list[Any] | None) -> None:
@@ -26,3 +27,13 @@ def write(agent: Any, traced: TracedSession, messages: list[Any] | None) -> None
     from hermes_tracing.trajectories import writer
 
     writer.write(agent, traced.recorder, traced.session, messages)
+
+
+def _start_upkeep(recorder: Recorder) -> None:
+    # Imported late, so that a Hermes which runs no agent never loads the store.
+    from hermes_tracing.trajectories import upkeep
+
+    upkeep.start(recorder.folder, recorder.settings.trajectory_days)
+
+
+recorders.on_open.append(_start_upkeep)

@@ -19,6 +19,7 @@ from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import Store, StoreError, read_note, read_store
 from hermes_tracing.store.retention import DROPPED_UNSENT, held_bytes, used_bytes
 from hermes_tracing.store.schema import Delivery
+from hermes_tracing.trajectories.upkeep import describe_excess, too_many_files
 from hermes_tracing.util.files import OtherUsersFolderError
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.text import counted
@@ -43,6 +44,9 @@ def check_storage(home: Path, settings: Settings) -> Iterator[Finding]:
         )
     yield from _internal_errors(folder)
     yield _disk(home, folder, settings)
+    with suppress(OSError, StoreError, NewerFormatError):  # reported above
+        if count := too_many_files(folder):
+            yield warning("file_count", *describe_excess(folder, count, settings.trajectory_days), count)
 
 
 def _writable(*folders: Path) -> Iterator[Finding]:

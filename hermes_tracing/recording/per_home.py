@@ -4,10 +4,11 @@ import os
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hermes_tracing.recording.recorder import Recorder
+from hermes_tracing.recording.recorder import Recorder, current_span
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import guard, warn_once
 
@@ -25,6 +26,8 @@ class Recorders:
     def __init__(self) -> None:
         self.instrumented = False
         """A program called ``instrument()``, which needs no entry in ``plugins.enabled``."""
+        self.on_open: list[Callable[[Recorder], None]] = []
+        """Called with each new recorder. Higher layers start their work for a home here."""
         self._enabled: set[Path] = set()
         self._disabled: set[Path] = set()
         self._awaiting_children: set[Path] = set()
@@ -69,6 +72,7 @@ class Recorders:
         earlier = set(journals.glob("*.lock"))
 
         def wait_for_a_journal() -> None:
+            guard.fault_log_here.set(Folder(home).faults)
             with guard:
                 while home not in self._by_home and earlier.issuperset(journals.glob("*.lock")):
                     time.sleep(_CHILD_POLL_SECONDS)
@@ -81,7 +85,19 @@ class Recorders:
         with self._lock:
             if home not in self._by_home:
                 self._by_home[home] = _open(home)
+                for callback in self.on_open:
+                    with guard:
+                        callback(self._by_home[home])
             return self._by_home[home]
+
+    def current_fault_log(self) -> Path | None:
+        """The log of the home that this thread is serving, if we trace that home."""
+        if span := current_span():
+            return span.recorder.folder.faults
+        # Between turns, a gateway tells Hermes's own code which profile a request is for.
+        constants = sys.modules.get("hermes_constants")
+        home = Path(constants.get_hermes_home()).absolute() if constants else None
+        return Folder(home).faults if home and (home in self._enabled or home in self._by_home) else None
 
 
 def _read_config(home: Path) -> "HomeConfig":
@@ -91,8 +107,7 @@ def _read_config(home: Path) -> "HomeConfig":
 
         return read_home_config(home)
     except Exception as error:
-        guard.fault_log = guard.fault_log or Folder(home).faults
-        guard.report_start_failure(error)
+        guard.report_start_failure(error, Folder(home).faults)
         raise SettingsUnavailableError(f"cannot read the settings in {home}") from error
 
 
@@ -111,3 +126,4 @@ def home_of(recorder: Recorder) -> Path:
 
 
 recorders = Recorders()
+guard.locate_fault_log = recorders.current_fault_log

@@ -58,13 +58,36 @@ def plan(home: Path, older_than_seconds: float | None) -> Plan:
             status = path.lstat()
             is_old = cutoff is not None and status.st_mtime < cutoff
             reason = DELETED if sighting in deleted else OLD if is_old else None
-            if reason and stat.S_ISREG(status.st_mode) and OUR_LAYOUT in path.read_bytes():
+            if reason and _is_still_ours(path, status):
                 files.append(Prunable(path, reason, status))
         except FileNotFoundError:
             continue
         except OSError as error:
             doubts.append(f"cannot read {path}: {error.strerror}. It stays.")
     return Plan(files, doubts, unproven)
+
+
+def remove_idle(home: Path, seconds: float) -> list[str]:
+    """Remove each idle file as it is found, since the process may exit at any time. Returns the problems."""
+    cutoff = time.time() - seconds
+    problems = []
+    for name in read_marks(Folder(home)):
+        path = home / "sessions" / name
+        try:
+            status = path.lstat()
+            if status.st_mtime < cutoff and _is_still_ours(path, status):
+                remove(home, Prunable(path, OLD, status))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            problems.append(f"cannot remove {path}: {error.strerror}.")
+    remove_leftovers(home)
+    return problems
+
+
+def _is_still_ours(path: Path, status: os.stat_result) -> bool:
+    """Hermes may have rewritten a file that we created."""
+    return stat.S_ISREG(status.st_mode) and OUR_LAYOUT in path.read_bytes()
 
 
 def remember_doubts(home: Path, plan: Plan) -> None:

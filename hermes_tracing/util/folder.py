@@ -13,5 +13,6 @@ class Folder:
         self.journals = self.path / "journals"
         self.identities = self.path / "identities"
         self.written = self.path / "written"
+        self.last_expiry = self.path / "last_expiry"
         self.index = self.path / "index"
         self.faults = self.path / "faults.log"

@@ -4,7 +4,9 @@ import logging
 import os
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from types import TracebackType
 
@@ -60,7 +62,14 @@ class Guard:
     """
 
     fault_log: Path | None = None
-    """Faults also go to this file, which ``doctor`` reads, because some hosts switch logging off."""
+    """Faults also go to a file, which ``doctor`` reads, because some hosts switch logging off.
+
+    Each home has its own. This one is for a fault that cannot be traced to a home.
+    """
+    fault_log_here: ContextVar[Path | None] = ContextVar("hermes_tracing.fault_log", default=None)
+    """Set by a thread that works for one home."""
+    locate_fault_log: Callable[[], Path | None] | None = None
+    """Finds the log of the home that Hermes's thread is serving."""
     last_fault: str | None = None
     """A one-line summary of the most recent fault in this process."""
 
@@ -80,27 +89,34 @@ class Guard:
             # The exception's message is left out, because it may quote a prompt or a secret.
             self._record(f"internal error, {type(error).__name__}", error)
 
-    def report_start_failure(self, error: Exception) -> None:
+    def report_start_failure(self, error: Exception, fault_log: Path | None = None) -> None:
         """Report an error that keeps the plugin from tracing at all."""
         with suppress(Exception):
             summary = f"nothing is traced, because {describe_start_failure(error)}"
-            if not _said.get(summary):
-                self.last_fault = summary
-                warn_once(summary, summary)
-                self._append(f"{summary}\n{_traceback(error)}")
+            self.last_fault = summary
+            _log_once(fault_log or self._fault_log(), summary, f"{summary}\n{_traceback(error)}")
 
     def _record(self, summary: str, error: Exception) -> None:
         self.last_fault = summary
         report = f"{summary}:\n{_traceback(error)}"
-        if not _said.get(report):
-            warn_once(report, report)
-            self._append(report)
+        _log_once(self._fault_log(), report, report)
 
-    def _append(self, report: str) -> None:
-        if self.fault_log:
-            with os.fdopen(open_private(self.fault_log, os.O_WRONLY | os.O_APPEND), "ab") as file:
-                if file.tell() < _MAX_FAULT_LOG_BYTES:
-                    file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {report}".encode(errors="replace"))
+    def _fault_log(self) -> Path | None:
+        with suppress(Exception):
+            if found := self.fault_log_here.get() or (self.locate_fault_log and self.locate_fault_log()):
+                return found
+        return self.fault_log
+
+
+def _log_once(fault_log: Path | None, warning: str, report: str) -> None:
+    topic = f"{fault_log} {warning}"
+    if _said.get(topic):
+        return
+    warn_once(topic, warning)
+    if fault_log:
+        with os.fdopen(open_private(fault_log, os.O_WRONLY | os.O_APPEND), "ab") as file:
+            if file.tell() < _MAX_FAULT_LOG_BYTES:
+                file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {report}".encode(errors="replace"))
 
 
 def _traceback(error: Exception) -> str:

@@ -1,0 +1,81 @@
+"""`trajectory_days`, and the warning about too many files."""
+
+import json
+import os
+import time
+
+from hermes_tracing.cli.main import main
+from hermes_tracing.doctor.storage import check_storage
+from hermes_tracing.settings import read_settings
+from hermes_tracing.trajectories import upkeep
+from hermes_tracing.trajectories.marks import OUR_LAYOUT, mark_as_created, read_marks
+from hermes_tracing.util.folder import Folder
+from tests.support.hermes import wait_until
+
+DAY = 86_400
+
+
+def age(path, days):
+    os.utime(path, (time.time() - days * DAY,) * 2)
+
+
+def add_files(folder, names, days):
+    (folder.home / "sessions").mkdir(exist_ok=True)
+    for name in names:
+        path = folder.home / "sessions" / f"session_{name}.json"
+        mark_as_created(folder, path)
+        path.write_bytes(b"{" + OUR_LAYOUT + b'role": "user"}]}')
+        age(path, days)
+
+
+def test_hermes_removes_only_idle_files_that_we_wrote_and_not_on_its_own_thread(hermes):
+    hermes.python("""
+        for name in ("idle", "recent", "taken-over"):
+            new_agent(session_id=name).run_conversation("Go.")
+    """)
+    sessions = hermes.home / "sessions"
+    rewritten = json.dumps(hermes.files()["session_taken-over.json"], indent=2)
+    (sessions / "session_taken-over.json").write_text(rewritten)
+    (sessions / "session_copy.json").write_bytes((sessions / "session_idle.json").read_bytes())
+    for path in sessions.iterdir():
+        age(path, 6 if "recent" in path.name else 8)
+    hermes.configure(tracing={"trajectory_days": 7})
+
+    reported = hermes.python("""
+        import pathlib
+        def note(event, arguments):
+            if event == "os.remove" and str(arguments[0]).endswith("sessions/session_idle.json"):
+                report(on_agents_thread=threading.current_thread() is threading.main_thread())
+        sys.addaudithook(note)
+        new_agent(session_id="new").run_conversation("Go.")
+        while not pathlib.Path(os.environ["HERMES_HOME"], "tracing", "last_expiry").exists():
+            time.sleep(0.02)
+    """)
+    assert reported == {"on_agents_thread": False}
+    assert set(hermes.files()) == {f"session_{name}.json" for name in ("copy", "new", "recent", "taken-over")}
+    assert "session_idle.json" not in read_marks(Folder(hermes.home))
+    assert main(["show", "idle", "--home", str(hermes.home)]) == 0
+
+
+def test_too_many_files_are_reported_with_the_fix_and_stay_by_default(folder, warnings):
+    def findings():
+        return [
+            each for each in check_storage(folder.home, read_settings({}, {})) if each.check == "file_count"
+        ]
+
+    add_files(folder, range(upkeep.MANY_FILES - 1), days=1000)
+    (folder.home / "sessions" / "session_by_hermes.json").touch()
+    assert findings() == []
+    add_files(folder, ["last"], days=1000)
+    (finding,) = findings()
+    assert (finding.status, finding.value) == ("warning", 5000)
+
+    upkeep.start(folder, None)
+    (logged,) = wait_until(warnings, "the warning")
+    assert "5,000" in logged and "Set tracing.trajectory_days" in logged and finding.fix in logged
+    assert len(os.listdir(folder.home / "sessions")) == 5001
+
+    upkeep.start(folder, 30)
+    wait_until(folder.last_expiry.exists, "the files to be removed")
+    assert os.listdir(folder.home / "sessions") == ["session_by_hermes.json"]
+    assert findings() == []
