@@ -6,6 +6,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
+from hermes_tracing.capture import shared_context
 from hermes_tracing.capture.registry import attach_to_embedded
 from hermes_tracing.hermes.home import default_home, profile_name
 from hermes_tracing.history.adoption import adopt, adopt_as_parent
@@ -43,6 +44,7 @@ class _Block:
     def __init__(self, span: OpenSpan, cause: Cause) -> None:
         self.span, self.cause = span, cause
         self.outer_turn, self.outer_step = running_turn.get(), running_step.get()
+        self.unshare = shared_context.make_current(span.recorder, lambda: span.ref)
 
     @property
     def innermost_span(self) -> OpenSpan:
@@ -96,7 +98,8 @@ class session:
 
     def __enter__(self) -> Self:
         cause = Cause(sender=current_sender() or self._parents_sender)
-        span = self._recorder.start_turn(self._recorder.segment_for_turn(self._identity), {}, cause)
+        caller = shared_context.programs_span(self._recorder)
+        span = self._recorder.start_turn(self._recorder.segment_for_turn(self._identity), {}, cause, caller)
         block = _Block(span, cause)
         self._blocks.append(block)
         running_turn.set(block)
@@ -116,6 +119,8 @@ class session:
                 # Not reset(), which refuses if the block is left in a copy of the context that entered it.
                 running_turn.set(block.outer_turn)
                 running_step.set(block.outer_step)
+                if block.unshare:
+                    block.unshare()
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -157,7 +162,13 @@ class session:
             raise ValueError(f"a {kind} session needs a parent; in a new thread, pass parent=")
         details = {names.PROFILE: profile_name(home_of(recorder))}
         identity = Identity.new(
-            session_id, kind, source=recorder.source, parent=above, details=details, link=link
+            session_id,
+            kind,
+            source=recorder.source,
+            parent=above,
+            details=details,
+            link=link,
+            under=shared_context.programs_span(recorder),
         )
         return recorder.publish(identity.naming_parent(*unsettled) if unsettled else identity)
 

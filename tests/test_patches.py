@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from hermes_tracing.capture.registry import PATCHES, Kind
+from hermes_tracing.capture.registry import PATCHES
 from hermes_tracing.demo.model import Reply
 from tests.support.hermes import ROOT
 
@@ -64,9 +64,10 @@ def test_nothing_outside_the_registry_is_rebound(hermes, model):
     model.script = lambda request: Reply(calls=[("todo", {})])
     reported = hermes.python(FIND_OUR_OBJECTS)
     # Hermes's modules import these functions by name, so their copies are replaced as well.
-    imported = {patch.name: patch.label for patch in PATCHES if patch.owner.islower() and patch.wrap}
+    available = [patch for patch in PATCHES if patch.wrap and patch.label in reported["available"]]
+    imported = {patch.name: patch.label for patch in available if patch.owner.islower()}
     found = {imported.get(name, f"{owner}.{name}") for owner, name in reported["found"]}
 
-    wrapped = {patch.label for patch in PATCHES if patch.kind is Kind.WRAPPER} & set(reported["available"])
+    wrapped = {patch.label for patch in available}
     assert found <= {patch.label for patch in PATCHES}
     assert found >= {*wrapped, "AIAgent._ensure_primary_openai_client", "os._exit"}

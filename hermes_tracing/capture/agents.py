@@ -12,16 +12,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import finalize
 
-from hermes_tracing.capture import features, hosts
+from hermes_tracing.capture import callers, features, hosts, shared_context
 from hermes_tracing.capture.arguments import argument
 from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.hermes.ids import cron_job_of
 from hermes_tracing.model import names
 from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Sender
-from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.model.handoff import Handoff
+from hermes_tracing.model.lineage import Identity, RemoteParent, SessionType
 from hermes_tracing.model.spans import SpanRef
 from hermes_tracing.recording.per_home import home_of, recorders
 from hermes_tracing.recording.recorder import Recorder, current_sender, current_span, running_turn
+from hermes_tracing.store.creators import Created
 from hermes_tracing.util.guard import guard
 
 _TYPE_BY_PLATFORM = {"cron": SessionType.CRON, "curator": SessionType.REVIEW_AGENT}
@@ -108,7 +110,7 @@ def identify(agent: Any, history: object = None) -> TracedSession | None:
     if state.recorder is None:
         return None
     if state.session is None or state.hermes_id != agent.session_id:
-        state.session = _session_of(agent, state, state.recorder)
+        state.session = _session_of(agent, state, state.recorder, history)
         state.hermes_id = agent.session_id
     return TracedSession(state.recorder, state.session)
 
@@ -121,8 +123,18 @@ def cause_of_start(agent: Any) -> Cause | None:
     kind = _type_of(agent)
     if kind is SessionType.CRON:
         return Cause(names.SCHEDULE)
+    if state.recorder and (handoff := _handoff_to(state, kind, state.recorder)):
+        return Cause(names.PARENT, handoff.sender)
     is_conversation = kind is SessionType.USER and _trigger_of(agent, state, kind) in (None, "background")
     return None if is_conversation else UNKNOWN_CAUSE
+
+
+def calling_span(agent: Any, recorder: Recorder) -> SpanRef | None:
+    """The span, outside the agent's own family, that is running the agent now."""
+    if _state_of(agent).spawn and _type_of(agent) in (SessionType.SUBAGENT, SessionType.REVIEW_AGENT):
+        return None
+    is_conversation = _type_of(agent) is SessionType.USER
+    return shared_context.programs_span(recorder) or (callers.calling_span() if is_conversation else None)
 
 
 def note_adoption(agent: Any) -> None:
@@ -195,7 +207,7 @@ def _home(agent: Any) -> Path:
     return Path(sessions).parent if sessions else hosts.current_home()
 
 
-def _session_of(agent: Any, state: _AgentState, recorder: Recorder) -> Identity:
+def _session_of(agent: Any, state: _AgentState, recorder: Recorder, history: object) -> Identity:
     kind = _type_of(agent) if state.session is None else None
     session_id = state.first_id if kind is SessionType.REVIEW_AGENT else agent.session_id
     if kind is SessionType.REVIEW_AGENT and session_id == getattr(agent, "_parent_session_id", None):
@@ -204,31 +216,57 @@ def _session_of(agent: Any, state: _AgentState, recorder: Recorder) -> Identity:
     if known := recorder.find(session_id):
         return known
     is_child = kind in (SessionType.SUBAGENT, SessionType.REVIEW_AGENT)
-    if not is_child and state.trigger != "background" and (old := _from_history(recorder, session_id)):
-        return old
-
     kind = kind or _type_of(agent)
+    handoff = _handoff_to(state, kind, recorder)
+    if not is_child and state.trigger != "background":
+        # A session that another agent has just started needs no state.db. Only a resumed one has a history.
+        may_defer = not handoff or bool(history)
+        if old := _from_history(recorder, session_id, may_defer=may_defer):
+            return old
+
     spawn = state.spawn if is_child else None
     parent_id = getattr(agent, "_parent_session_id", None) if is_child else state.background_parent_id
-    parent = spawn.parent if spawn else _parent_by_id(recorder, parent_id, agent) if parent_id else None
+    parent: Identity | RemoteParent | None = None
+    link = None
+    if spawn:
+        parent, link = spawn.parent, spawn.link
+    elif handoff:
+        parent, link = handoff.parent, handoff.call
+    elif parent_id:
+        parent = _parent_by_id(recorder, parent_id, agent)
+    trigger = _trigger_of(agent, state, kind)
+    job = cron_job_of(session_id) if kind is SessionType.CRON else None
+    # A cron run only links to its creator. As a child, it would make one family grow without end.
+    if scheduler := callers.creator_of(home_of(recorder), Created.CRON_JOB, job):
+        link = scheduler.call
     details = {
         names.PLATFORM: agent.platform or None,
         names.PROFILE: profile_name(home_of(recorder)),
-        names.TRIGGER: _trigger_of(agent, state, kind),
-        names.CRON_JOB: cron_job_of(session_id) if kind is SessionType.CRON else None,
+        names.TRIGGER: trigger,
+        names.CRON_JOB: job,
+        names.SCHEDULED_BY: scheduler.parent.session_id if scheduler else None,
+        names.KANBAN_TASK: callers.kanban_task() if trigger == "kanban" else None,
         names.REVIEW_KIND: spawn.review_kind if spawn else None,
     }
     return recorder.publish(
         Identity.new(
             session_id,
-            kind,
+            SessionType.SUBAGENT if trigger == "terminal" else kind,
             source=recorder.source,
             parent=parent,
             details=details,
-            link=spawn.link if spawn else None,
-            under=hosts.calling_span(),
+            link=link,
+            under=calling_span(agent, recorder),
         )
     )
+
+
+def _handoff_to(state: _AgentState, kind: SessionType, recorder: Recorder) -> Handoff | None:
+    """The tool call in another process that this agent works for."""
+    if kind is not SessionType.USER or state.trigger:
+        return None
+    task = callers.kanban_task()
+    return callers.calling_agent() or callers.creator_of(home_of(recorder), Created.KANBAN_TASK, task)
 
 
 def _type_of(agent: Any) -> SessionType:
@@ -243,7 +281,9 @@ def _type_of(agent: Any) -> SessionType:
 def _trigger_of(agent: Any, state: _AgentState, kind: SessionType) -> str | None:
     if kind is not SessionType.USER:
         return "curator" if agent.platform == "curator" and not state.spawn else None
-    return state.trigger or ("kanban" if hosts.is_kanban_worker() else None)
+    return state.trigger or (
+        "terminal" if callers.calling_agent() else "kanban" if callers.kanban_task() else None
+    )
 
 
 def _parent_by_id(recorder: Recorder, parent_id: str, child: Any) -> Identity:
@@ -258,8 +298,8 @@ def _parent_by_id(recorder: Recorder, parent_id: str, child: Any) -> Identity:
     return recorder.latest_segment(parent)
 
 
-def _from_history(recorder: Recorder, session_id: str) -> Identity | None:
+def _from_history(recorder: Recorder, session_id: str, *, may_defer: bool = True) -> Identity | None:
     # Imported late to keep Hermes's start-up fast.
     from hermes_tracing.history.adoption import adopt
 
-    return adopt(recorder, home_of(recorder), session_id)
+    return adopt(recorder, home_of(recorder), session_id, may_defer=may_defer)

@@ -1,20 +1,12 @@
 """Inspect the host: the program that runs the agents, such as the CLI, the gateway or a batch runner."""
 
-import os
 import re
 import sys
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from hermes_tracing.model.spans import SpanRef
-
 _ONE_SHOT_FLAG = re.compile(r"-[Qvw]*[qz].*|--(query|oneshot)(=.*)?", re.DOTALL)
-# https://www.w3.org/TR/trace-context/#traceparent-header
-_TRACEPARENT = (
-    r"(?!ff)(?P<version>[0-9a-f]{2})-(?!0{32})(?P<trace>[0-9a-f]{32})-(?!0{16})(?P<span>[0-9a-f]{16})"
-    r"-[0-9a-f]{2}(?P<more>-.*)?"
-)
 _BACKGROUND_PREFIXES = ("bg_", "preview_")
 _FRAMES_SEARCHED = 6
 
@@ -28,12 +20,17 @@ def current_home() -> Path:
 def is_gateway() -> bool:
     # The gateway's environment variable is no use here, because every command that it runs inherits it.
     arguments = sys.argv[1:]
-    is_bare = arguments[-1:] == ["gateway"] and not _is_one_shot()  # `run` is the default subcommand.
+    is_bare = arguments[-1:] == ["gateway"] and not _has_one_shot_flag()  # `run` is the default subcommand.
     return ("gateway" in arguments and "run" in arguments) or is_bare or _main_module() == "gateway.run"
 
 
-def is_kanban_worker() -> bool:
-    return bool(os.environ.get("HERMES_KANBAN_TASK"))
+def is_hermes() -> bool:
+    """Whether the program is Hermes itself, and not one that embeds it."""
+    return "hermes_cli.main" in sys.modules or _main_module() in ("hermes_cli.main", "cli", "gateway.run")
+
+
+def is_one_shot() -> bool:
+    return _has_one_shot_flag() and not is_gateway()
 
 
 def is_batch_runner() -> bool:
@@ -48,14 +45,6 @@ def is_run_agent_script() -> bool:
 
 def is_batch_worker() -> bool:
     return any(_module_of(frame) == "batch_runner" for frame in _callers())
-
-
-def calling_span() -> SpanRef | None:
-    """The span in TRACEPARENT, for one-shot runs only. In a long-lived host it is unrelated to any turn."""
-    match = re.fullmatch(_TRACEPARENT, os.environ.get("TRACEPARENT", "").strip())
-    if not match or (match["version"] == "00" and match["more"]) or is_gateway() or is_kanban_worker():
-        return None
-    return SpanRef(match["trace"], match["span"]) if _is_one_shot() else None
 
 
 def background_origin(session_id: object) -> tuple[bool, str | None]:
@@ -79,10 +68,9 @@ def background_origin(session_id: object) -> tuple[bool, str | None]:
     return False, None
 
 
-def _is_one_shot() -> bool:
+def _has_one_shot_flag() -> bool:
     # A program that embeds Hermes has its own meaning for -q.
-    is_hermes = "hermes_cli.main" in sys.modules or _main_module() in ("hermes_cli.main", "cli")
-    return is_hermes and any(_ONE_SHOT_FLAG.fullmatch(argument) for argument in sys.argv[1:])
+    return is_hermes() and any(_ONE_SHOT_FLAG.fullmatch(argument) for argument in sys.argv[1:])
 
 
 def _main_script() -> str:

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from hermes_tracing.capture import auxiliary_calls, content, streams
+from hermes_tracing.capture import auxiliary_calls, content, shared_context, streams
 from hermes_tracing.capture.arguments import argument
 from hermes_tracing.capture.chat_span import ChatSpan, MoaReferenceUsage
 from hermes_tracing.capture.routes import MIXTURE_OF_AGENTS, RESPONSES_API, route_of
-from hermes_tracing.capture.turn import Turn, current_turn, turn_of
+from hermes_tracing.capture.turn import Turn, current_turn, turn_by_agent, turn_of
 from hermes_tracing.model import names
 from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.model.values import Attributes
@@ -51,6 +51,20 @@ def wrap_model_call(original: Function, is_streamed: bool = False) -> Function:
         return response
 
     return call_model
+
+
+def wrap_request_client(original: Function) -> Function:
+    """Hermes builds a request's client on a thread that ends with the request, and that up to 0.19 has no
+    context. Sharing the turn's span there lets an instrumented HTTP client join the trace.
+    """
+
+    def request_client(self: Any, *args: Any, **kwargs: Any) -> Any:
+        turn = turn_by_agent(self)
+        if turn and turn.traced.recorder.settings.share_context and not current_turn():
+            shared_context.make_current(turn.traced.recorder, turn.locate)
+        return original(self, *args, **kwargs)
+
+    return request_client
 
 
 def wrap_cost_estimate(original: Function) -> Function:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from hermes_tracing.capture import (
     agents,
     auxiliary_calls,
+    callers,
     causes,
     closing_call,
     compression,
@@ -22,6 +23,7 @@ from hermes_tracing.capture import (
     hooks,
     hosts,
     model_calls,
+    propagation,
     run_conversation,
     served_sessions,
     streams,
@@ -71,6 +73,7 @@ _AUXILIARY = "agent.auxiliary_client"
 _AUXILIARY_CALLS = "chat spans of auxiliary calls"
 _AUXILIARY_ATTEMPTS = "a chat span for each attempt at an auxiliary call"
 _GOAL_JUDGE = "chat spans of the goal judge"
+_SHARED_CONTEXT = "share_context during a request to the model"
 _GATEWAY = "GatewayRunner"
 _NOTIFICATIONS = "the cause of a turn that a process or a delegation began"
 _REPEATED_PROMPTS = "the cause of a turn that /heartbeat or /loop began"
@@ -79,6 +82,9 @@ _REPEATED_PROMPTS = "the cause of a turn that /heartbeat or /loop began"
 _MODULE_OF_CLASS = {
     _PLUGIN_MANAGER: "hermes_cli.plugins",
     _GATEWAY: "gateway.run",
+    "BaseEnvironment": "tools.environments.base",
+    "ClientSession": "mcp.client.session",
+    "ProcessRegistry": "tools.process_registry",
     "GoalManager": "hermes_cli.goals",
     "HeartbeatManager": "hermes_cli.heartbeat",
     "LoopManager": "hermes_cli.loops",
@@ -127,6 +133,14 @@ PATCHES = (
         "chat spans of streamed calls",
         model_calls.wrap_streamed_call,
     ),
+    Patch(_AGENT, "_create_request_openai_client", _SHARED_CONTEXT, model_calls.wrap_request_client),
+    Patch(
+        _AGENT,
+        "_create_request_anthropic_client",
+        _SHARED_CONTEXT,
+        model_calls.wrap_request_client,
+        optional=True,
+    ),
     Patch(_AGENT, "_stream_diag_capture_response", "the time to the first chunk", streams.wrap_stream_opened),
     Patch(_AGENT, "_emit_stream_drop", _STREAM_ATTEMPTS, streams.wrap_stream_dropped),
     Patch(_AGENT, "_run_codex_stream", _STREAM_ATTEMPTS, streams.wrap_responses_stream),
@@ -152,6 +166,21 @@ PATCHES = (
     Patch(
         "model_tools", "handle_function_call", "spans of a script's tool calls", tool_dispatch.wrap_dispatch
     ),
+    Patch("BaseEnvironment", "_wrap_command", "the trace in a command", propagation.wrap_command_script),
+    Patch(
+        "ProcessRegistry", "spawn_local", "the trace in a background command", propagation.wrap_spawn_process
+    ),
+    *(
+        Patch(
+            owner,
+            "_scrub_child_env",
+            "the trace in a script",
+            propagation.wrap_script_environment,
+            optional=True,
+        )
+        for owner in ("tools.code_execution_tool", "tools.code_execution_env")
+    ),
+    Patch("ClientSession", "call_tool", "the trace in an MCP server", propagation.wrap_mcp_call),
     Patch(_AGENT, "_save_session_log", _HERMES_FILES, hermes_files.wrap_save, optional=True),
     Patch("run_agent", "atomic_json_write", _HERMES_FILES, hermes_files.wrap_json_write),
     Patch(_PRICING, "estimate_usage_cost", "the cost of model calls", model_calls.wrap_cost_estimate),
@@ -190,6 +219,7 @@ def attach(ctx: Any) -> None:
     """Attach as a plugin, which traces only the homes that enable us."""
     home = hosts.current_home()
     recorders.enable(home)
+    callers.calling_agent()  # Read now, before this process can start another.
     hooks.register(ctx)
     _patch_after_import(_BEFORE_TURNS)
     after_import("run_agent", patch_hermes)

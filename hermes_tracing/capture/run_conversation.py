@@ -6,7 +6,7 @@ Hooks would not do, because a turn can return in more than twenty ways that skip
 from collections.abc import Callable
 from typing import Any
 
-from hermes_tracing.capture import causes, hooks, own_files
+from hermes_tracing.capture import causes, hooks, own_files, shared_context
 from hermes_tracing.capture.agents import identify
 from hermes_tracing.capture.arguments import argument
 from hermes_tracing.capture.turn import Turn
@@ -27,6 +27,7 @@ def wrap_run_conversation(original: Callable[..., Any]) -> Callable[..., Any]:
             turn = _begin(self, message, argument(args, kwargs, 2, "conversation_history"))
         # Set it even to None, because this thread may have inherited another agent's turn.
         token, step_token = running_turn.set(turn), running_step.set(None)
+        unshare = shared_context.make_current(turn.traced.recorder, turn.locate) if turn else None
         result = error = None
         try:
             result = original(self, *args, **kwargs)
@@ -35,6 +36,8 @@ def wrap_run_conversation(original: Callable[..., Any]) -> Callable[..., Any]:
             error = raised
             raise
         finally:
+            if unshare:
+                unshare()
             running_step.reset(step_token)
             running_turn.reset(token)
             if turn:

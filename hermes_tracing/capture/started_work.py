@@ -2,9 +2,14 @@
 
 import re
 
+from hermes_tracing.hermes.tool_results import parse_arguments
 from hermes_tracing.model.causes import Sender
+from hermes_tracing.model.handoff import Handoff
 from hermes_tracing.model.spans import SpanRef
 from hermes_tracing.recording.recorder import OpenSpan, current_sender
+from hermes_tracing.store import creators
+from hermes_tracing.store.creators import Created
+from hermes_tracing.util.guard import warn_once
 from hermes_tracing.util.recent import Recent
 
 # Searched for rather than parsed, because a command's result can be megabytes. Quotes inside the command's
@@ -15,18 +20,37 @@ _ID_IN_RESULT = {
     "delegate_task": _DELEGATION_ID,
     "cronjob_manage": _DELEGATION_ID,  # From 0.22, running a job at once is a delegation.
 }
-TOOLS = frozenset(_ID_IN_RESULT)
+_CRON_TOOLS = ("cronjob", "cronjob_manage")
+_KANBAN_TOOL = "kanban_create"
+TOOLS = frozenset((*_ID_IN_RESULT, *_CRON_TOOLS, _KANBAN_TOOL))
 
 # By the id of a background process or delegation. Both report to the process that started them.
 _origins: Recent[str, tuple[SpanRef, Sender | None]] = Recent(1024)
 
 
-def note_result(span: OpenSpan, tool: str, result: object) -> None:
-    if isinstance(result, str):
+def note_result(span: OpenSpan, tool: str, arguments: object, result: object) -> None:
+    if tool in _ID_IN_RESULT and isinstance(result, str):
         for work_id in _ID_IN_RESULT[tool].findall(result):
             _origins.put(work_id, (span.ref, current_sender()))
+    if tool == _KANBAN_TOOL:
+        _note_creator(span, Created.KANBAN_TASK, parse_arguments(result).get("task_id"))
+    elif tool in _CRON_TOOLS and str(parse_arguments(arguments).get("action")).strip().lower() == "create":
+        _note_creator(span, Created.CRON_JOB, parse_arguments(result).get("job_id"))
 
 
 def origin_of(work_id: str | None) -> tuple[SpanRef, Sender | None] | None:
     """The call that started a process or delegation, and the sender of that call's turn."""
     return _origins.get(work_id) if work_id else None
+
+
+def _note_creator(span: OpenSpan, kind: Created, its_id: object) -> None:
+    if not isinstance(its_id, str):
+        return
+    folder = span.recorder.folder
+    try:
+        creators.record(folder.home, kind, its_id, Handoff.of(span.session, span.ref, current_sender()))
+    except OSError as error:
+        message = (
+            f"cannot write to {folder.creators}: {error}. New jobs and tasks will not name their creator."
+        )
+        warn_once(str(folder.creators), message)

@@ -6,7 +6,7 @@ This tells parallel tool calls apart, and finds the calls that a script makes fr
 from collections.abc import Callable
 from typing import Any
 
-from hermes_tracing.capture import tool_spans
+from hermes_tracing.capture import shared_context, tool_spans
 from hermes_tracing.capture.arguments import argument
 from hermes_tracing.capture.turn import Turn, current_turn
 from hermes_tracing.model.spans import error_type_of
@@ -40,14 +40,21 @@ def wrap_dispatch(original: Function) -> Function:
         if span is None:
             return original(*args, **kwargs)
         token = running_step.set(span)
+        unshare = _share(span) if span.recorder.settings.share_context else None
         try:
             return original(*args, **kwargs)
         finally:
+            if unshare:
+                unshare()
             running_step.reset(token)
             if _scripts:
                 _scripts.pop(task_id, None)
 
     return dispatch
+
+
+def _share(span: OpenSpan) -> shared_context.Undo | None:
+    return shared_context.make_current(span.recorder, lambda: span.ref)
 
 
 def _calling_script(turn: Turn | None, task_id: object) -> tuple[Turn, OpenSpan] | None:
@@ -63,6 +70,7 @@ def _run_for_script(
     with guard:
         span = tool_spans.start(script, tool, None, arguments)
     turn_token, step_token = running_turn.set(turn), running_step.set(span)
+    unshare = _share(span) if span else None
     try:
         result = run(*args, **kwargs)
         return result
@@ -70,6 +78,8 @@ def _run_for_script(
         error_type = error_type_of(error)
         raise
     finally:
+        if unshare:
+            unshare()
         running_step.reset(step_token)
         running_turn.reset(turn_token)
         with guard:

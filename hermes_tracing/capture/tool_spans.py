@@ -30,7 +30,7 @@ def end(span: OpenSpan, tool: str, arguments: object, result: object, error_type
         attributes[names.SKILL_EDITED] = edited_skill(describe_call(tool, None, arguments) | attributes)
     elif tool in started_work.TOOLS:
         with guard:
-            started_work.note_result(span, tool, result)
+            started_work.note_result(span, tool, arguments, result)
     if span.recorder.settings.capture_content:
         with guard:
             attributes |= content.of_tool_result(result)

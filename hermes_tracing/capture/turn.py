@@ -4,14 +4,15 @@ import threading
 from collections.abc import Collection
 from typing import Any
 
-from hermes_tracing.capture import causes, features, hosts, rejected_calls, served_sessions
-from hermes_tracing.capture.agents import TracedSession, identify
+from hermes_tracing.capture import causes, features, rejected_calls, served_sessions
+from hermes_tracing.capture.agents import TracedSession, calling_span, identify
 from hermes_tracing.capture.chat_span import ChatSpan
 from hermes_tracing.capture.routes import provider_name, route_of
 from hermes_tracing.capture.tool_batch import ToolBatch
 from hermes_tracing.model import names
 from hermes_tracing.model.causes import Cause
 from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.model.spans import SpanRef
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.recording.recorder import OpenSpan, running_turn
 from hermes_tracing.util.guard import guard
@@ -41,6 +42,7 @@ class Turn:
         """Set for a failure that Hermes's result will not show."""
         self.is_review = features.is_review(agent)
         self.captures_content = traced.recorder.settings.capture_content
+        self._caller = calling_span(agent, traced.recorder)
         self._hermes_id = agent.session_id
         self._span: OpenSpan | None = None
         # A stream's thread may report a retry just as the agent's thread gives up on the call.
@@ -65,6 +67,10 @@ class Turn:
     def innermost_span(self) -> OpenSpan:
         tools = self.tools
         return (tools.newest_open_span() if tools else None) or self.span
+
+    def locate(self) -> SpanRef:
+        """Where the turn is now, for other tracers. Asking must not start the span before its time."""
+        return self.innermost_span.ref if self._span else self.traced.session.ref
 
     def refresh_session(self) -> bool:
         """Update ``traced`` if the agent's id has changed, and return whether it had."""
@@ -114,15 +120,10 @@ class Turn:
         self.span.end(self._provider() | attributes)
 
     def _open_span(self, session: Identity) -> OpenSpan:
-        # A resumed session keeps its own trace, so it can only link to the span in TRACEPARENT.
-        caller = hosts.calling_span()
-        cause = self.cause
-        if caller and caller.trace_id != session.trace_id:
-            cause = cause._replace(links=(*cause.links, caller))
-        self._span = self.traced.recorder.start_turn(session, self._provider(), cause)
+        self._span = self.traced.recorder.start_turn(session, self._provider(), self.cause, self._caller)
         if not features.borrows_its_session(self.agent):
             with guard:
-                causes.note_turn(self._span, cause.sender)
+                causes.note_turn(self._span, self.cause.sender)
                 served_sessions.remember(session.session_id, self._span, route_of(self.agent))
         return self._span
 

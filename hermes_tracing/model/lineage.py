@@ -16,7 +16,7 @@ RECORD_VERSION = 1
 TRACE_LIFETIME_NS = clock.DAY
 
 _INHERITED_BY_CHILDREN = (names.PLATFORM, names.PROFILE, names.CRON_JOB)
-_INHERITED_BY_SPLITS = (*_INHERITED_BY_CHILDREN, names.TRIGGER, names.REVIEW_KIND)
+_INHERITED_BY_SPLITS = (*_INHERITED_BY_CHILDREN, names.TRIGGER, names.REVIEW_KIND, names.KANBAN_TASK)
 
 
 class SessionType(StrEnum):
@@ -78,6 +78,16 @@ class NewerFormatError(Exception):
     """Something on disk was written by a later release, so we leave it alone."""
 
 
+class RemoteParent(NamedTuple):
+    """As much of an ``Identity`` as a child in another process needs."""
+
+    session_id: str
+    root_id: str
+    ref: SpanRef
+    trace_start_ns: int
+    details: Attributes
+
+
 @dataclass(frozen=True)
 class Identity:
     """A session's lineage and its place in a trace: all that its span says.
@@ -107,7 +117,7 @@ class Identity:
         type: SessionType,
         *,
         source: Source,
-        parent: "Identity | None" = None,
+        parent: "Identity | RemoteParent | None" = None,
         details: Mapping[str, object] | None = None,
         link: SpanRef | None = None,
         under: SpanRef | None = None,
@@ -125,7 +135,7 @@ class Identity:
         return cls(
             session_id=session_id,
             type=type,
-            origin=parent.origin if parent and is_split else type,
+            origin=parent.origin if is_split and isinstance(parent, Identity) else type,
             parent_id=parent.session_id if parent else None,
             root_id=parent.root_id if parent else session_id,
             trace_id=under.trace_id if under else new_trace_id(),

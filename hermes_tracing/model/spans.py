@@ -24,6 +24,11 @@ def new_trace_id() -> str:
     return os.urandom(16).hex()
 
 
+def is_sampled(trace_id: str, ratio: float) -> bool:
+    """The SDK's TraceIdRatioBased rule, so every process makes the same choice for a whole trace."""
+    return int(trace_id, 16) % 2**64 < round(ratio * 2**64)
+
+
 class SpanRef(NamedTuple):
     trace_id: str
     span_id: str

@@ -43,6 +43,7 @@ class Recorder:
         self.folder = folder
         self.settings = settings
         self.source = describe_source(settings, host)
+        self.sample_ratio = 0.0 if settings.spans_disabled else settings.sample_ratio
         self._identities = Identities(folder)
         self._known: Recent[tuple[str, int], Identity] = Recent(_REMEMBERED_SESSIONS)
         self.append: Callable[[list[object]], None] = lambda record: None
@@ -91,7 +92,11 @@ class Recorder:
         )
 
     def start_turn(
-        self, session: Identity, attributes: Attributes, cause: Cause = UNKNOWN_CAUSE
+        self,
+        session: Identity,
+        attributes: Attributes,
+        cause: Cause = UNKNOWN_CAUSE,
+        caller: SpanRef | None = None,
     ) -> "OpenSpan":
         standard: Attributes = {
             names.OPERATION: names.TURN,
@@ -103,8 +108,12 @@ class Recorder:
             standard |= {local_names.SENDER_ID: sender.id, local_names.SENDER_NAME: sender.name}
             if self.settings.capture_people:
                 standard[names.USER_ID] = sender.id
+        links = cause.links
+        # A session that is continued keeps its place, so its turn can only link to the new caller.
+        if caller and caller not in (*session.links, (session.trace_id, session.parent_span_id)):
+            links += (caller,)
         name = f"{names.TURN} {session.type}"
-        return OpenSpan(self, session, session.span_id, name, standard | attributes, cause.links)
+        return OpenSpan(self, session, session.span_id, name, standard | attributes, links)
 
     def _record_session(self, identity: Identity) -> Identity:
         # Every process that uses a session journals its span, in case the publisher died before it could.
@@ -153,11 +162,17 @@ class OpenSpan:
         """The session's own span, which has already been recorded. It is only for use as a parent."""
         span = cls.__new__(cls)
         span.recorder, span.session, span.span_id = recorder, session, session.span_id
+        span._start = []
         return span
 
     @property
     def ref(self) -> SpanRef:
         return SpanRef(self.session.trace_id, self.span_id)
+
+    @property
+    def tool(self) -> str | None:
+        """The tool's name, if this is the span of a tool call."""
+        return self._start[7].get(names.TOOL_NAME) if self._start else None
 
     def child(self, name: str, attributes: Attributes, start_ns: int | None = None) -> "OpenSpan":
         return OpenSpan(self.recorder, self.session, self.span_id, name, attributes, (), start_ns)

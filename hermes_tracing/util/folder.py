@@ -12,6 +12,7 @@ class Folder:
         self.sender_lock = self.path / "sender.lock"
         self.journals = self.path / "journals"
         self.identities = self.path / "identities"
+        self.creators = self.path / "creators"
         self.written = self.path / "written"
         self.last_expiry = self.path / "last_expiry"
         self.index = self.path / "index"

@@ -5,7 +5,7 @@ from types import ModuleType
 
 import pytest
 
-from hermes_tracing.capture import hosts
+from hermes_tracing.capture import callers, hosts
 from hermes_tracing.demo.model import Reply
 from tests.lineage.scene import SPAN, TRACE, TRACEPARENT, call, lineage
 from tests.support.otlp import assert_files_match, outline
@@ -56,7 +56,7 @@ def caller(monkeypatch):
         monkeypatch.setitem(sys.modules, "hermes_cli.main", ModuleType("hermes_cli.main"))
         monkeypatch.setattr(sys, "argv", ["hermes", *arguments.split()])
         monkeypatch.setenv("TRACEPARENT", traceparent)
-        return hosts.calling_span()
+        return callers.calling_span()
 
     return caller
 
@@ -108,4 +108,4 @@ def test_a_gateway_is_known_by_any_of_its_commands(caller, arguments):
 def test_another_programs_q_flag_is_not_taken_for_hermess(caller, monkeypatch):
     assert caller("-q")
     monkeypatch.delitem(sys.modules, "hermes_cli.main")
-    assert hosts.calling_span() is None
+    assert callers.calling_span() is None

@@ -1,0 +1,41 @@
+"""The setting ``share_context``. Without it, OpenTelemetry is never imported on an agent's thread."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib import import_module
+
+from hermes_tracing.model.spans import SpanRef
+from hermes_tracing.recording.recorder import Recorder
+from hermes_tracing.util.guard import guard, warn_once
+
+Undo = Callable[[], object]
+
+
+def make_current(recorder: Recorder, locate: Callable[[], SpanRef]) -> Undo | None:
+    """Make one of our spans the current OpenTelemetry span. Returns ``None`` if nothing has changed."""
+    with guard:
+        if recorder.settings.share_context and _has_opentelemetry():
+            from hermes_tracing.export import current_span
+
+            return current_span.make_current(locate, recorder.sample_ratio)
+    return None
+
+
+def programs_span(recorder: Recorder) -> SpanRef | None:
+    """The span that the program, or another plugin, has made current."""
+    with guard:
+        if recorder.settings.share_context and _has_opentelemetry():
+            from hermes_tracing.export import current_span
+
+            return current_span.programs_span()
+    return None
+
+
+@cache
+def _has_opentelemetry() -> bool:
+    try:
+        import_module("hermes_tracing.export.current_span")
+    except ImportError:
+        warn_once("share_context", "tracing.share_context is ignored: opentelemetry-api is not installed.")
+        return False
+    return True

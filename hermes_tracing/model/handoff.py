@@ -1,0 +1,93 @@
+"""What a tool call hands to an agent that it starts in another process, and the W3C ``traceparent``."""
+
+import re
+from typing import NamedTuple, Self
+from urllib.parse import parse_qsl, quote, urlencode
+
+from hermes_tracing.model import names
+from hermes_tracing.model.causes import Sender
+from hermes_tracing.model.lineage import Identity, RemoteParent
+from hermes_tracing.model.spans import SpanRef, is_sampled
+from hermes_tracing.model.values import MAX_NAME_BYTES, clean_attributes, clean_text
+
+_TRACE_ID, _SPAN_ID = r"(?!0{32})[0-9a-f]{32}", r"(?!0{16})[0-9a-f]{16}"
+# https://www.w3.org/TR/trace-context/#traceparent-header
+_TRACEPARENT = (
+    rf"(?!ff)(?P<version>[0-9a-f]{{2}})-(?P<trace>{_TRACE_ID})-(?P<span>{_SPAN_ID})"
+    r"-[0-9a-f]{2}(?P<more>-.*)?"
+)
+_REQUIRED = {
+    "session": r"(?s).+",
+    "root": r"(?s).+",
+    "trace": _TRACE_ID,
+    "span": _SPAN_ID,
+    "call": _SPAN_ID,
+    "since": r"[0-9]{1,19}",
+}
+_DETAILS = {"platform": names.PLATFORM, "job": names.CRON_JOB}
+
+
+def format_traceparent(span: SpanRef, sample_ratio: float) -> str:
+    return f"00-{span.trace_id}-{span.span_id}-{is_sampled(span.trace_id, sample_ratio):02x}"
+
+
+def parse_traceparent(text: str) -> SpanRef | None:
+    match = re.fullmatch(_TRACEPARENT, text.strip())
+    if not match or (match["version"] == "00" and match["more"]):
+        return None
+    return SpanRef(match["trace"], match["span"])
+
+
+class Handoff(NamedTuple):
+    """It is complete in itself, because the child may be unable to read the parent's home."""
+
+    parent: RemoteParent
+    call: SpanRef
+    sender: Sender | None
+    kanban_task: str | None = None
+    """The task of the parent's process, whose commands inherit the variable that marks a worker."""
+
+    @classmethod
+    def of(cls, session: Identity, call: SpanRef, sender: Sender | None) -> Self:
+        parent = RemoteParent(
+            session.session_id, session.root_id, session.ref, session.trace_start_ns, session.details
+        )
+        return cls(parent, call, sender)
+
+    def encode(self) -> str:
+        """As a URL's query, which is plain ASCII whatever the ids hold."""
+        fields = {
+            "session": self.parent.session_id,
+            "root": self.parent.root_id,
+            "trace": self.parent.ref.trace_id,
+            "span": self.parent.ref.span_id,
+            "call": self.call.span_id,
+            "since": self.parent.trace_start_ns,
+            "task": self.kanban_task,
+            **{key: self.parent.details.get(name) for key, name in _DETAILS.items()},
+        }
+        if self.sender:
+            fields |= {"sender": _short(self.sender.id), "name": _short(self.sender.name)}
+        return urlencode({key: value for key, value in fields.items() if value is not None}, quote_via=quote)
+
+    @classmethod
+    def decode(cls, text: str) -> Self | None:
+        """``None`` unless it is well formed. Unknown fields are ignored, so later releases may add some."""
+        fields = {key: clean_text(value) for key, value in parse_qsl(clean_text(text, 2**20))}
+        if not all(re.fullmatch(pattern, fields.get(key, "")) for key, pattern in _REQUIRED.items()):
+            return None
+        trace_id = fields["trace"]
+        details = clean_attributes({name: fields.get(key) for key, name in _DETAILS.items()})
+        parent = RemoteParent(
+            fields["session"],
+            fields["root"],
+            SpanRef(trace_id, fields["span"]),
+            int(fields["since"]),
+            details,
+        )
+        sender = Sender(fields["sender"], fields.get("name")) if "sender" in fields else None
+        return cls(parent, SpanRef(trace_id, fields["call"]), sender, fields.get("task"))
+
+
+def _short(text: str | None) -> str | None:
+    return text and clean_text(text, MAX_NAME_BYTES)
