@@ -14,6 +14,7 @@ from hermes_tracing.cli.options import command
 from hermes_tracing.cli.reading_options import add_reading_commands
 from hermes_tracing.cli.setup_options import add_setup_commands
 from hermes_tracing.cli.upkeep_options import add_upkeep_commands
+from hermes_tracing.cli.web_options import add_web_commands
 from hermes_tracing.version import __version__
 
 SUMMARY = "See which agent started which: Hermes's sessions as trees, traces and self-describing files."
@@ -40,9 +41,11 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
         home="a new or empty folder to use as the scratch home (default: a temporary one)",
     )
     demo.add_argument("--endpoint", metavar="URL", help="also send the spans there, by OTLP/HTTP")
+    demo.add_argument("--ui", action="store_true", help="then open the web page on the demo's sessions")
 
     add_setup_commands(commands)
     add_reading_commands(commands)
+    add_web_commands(commands)
     add_backfill_command(commands)
     add_upkeep_commands(commands)
 

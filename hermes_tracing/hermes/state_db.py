@@ -249,6 +249,14 @@ class StateDb:
     def messages(self, session_id: str) -> list[Message]:
         return self._messages("session_id = ?", session_id)
 
+    def first_prompt(self, session_id: str) -> str | None:
+        first = "SELECT min(id) FROM messages WHERE session_id = ? AND role = 'user'"
+        return next(map(transcripts.text_of, self._messages(f"id = ({first})", session_id)), None)
+
+    def message_times(self, session_id: str) -> list[float]:
+        condition = "session_id = ? AND timestamp BETWEEN 0 AND 9e9 ORDER BY timestamp"
+        return [float(time) for (time,) in self._select("messages", ["timestamp"], condition, session_id)]
+
     def first_message_id(self, row: Row) -> int | None:
         first: int | None = self._execute("SELECT min(id) FROM messages WHERE session_id = ?", row.id)[0][0]
         return first

@@ -71,7 +71,7 @@ def opening_of(messages: Sequence[Message]) -> Opening:
         if role not in ("user", "assistant"):
             continue
         text = text_of(message)
-        if _is_summary(message):
+        if is_summary(message):
             has_summary, answered = True, False
         elif role == "user":
             prompt = prompt or digest(text)
@@ -92,7 +92,7 @@ def last_reply(messages: Sequence[Message]) -> str | None:
 
 def replies_after_summary(messages: Iterable[Message]) -> list[str]:
     """Keys of the first replies after the summary. They include the replies that compression kept."""
-    later = dropwhile(lambda message: not _is_summary(message), messages)
+    later = dropwhile(lambda message: not is_summary(message), messages)
     replies = (message for message in later if message.get("role") == "assistant")
     return list(islice(map(_reply_key, replies), _KEPT_REPLIES))
 
@@ -102,7 +102,7 @@ def goals_of(messages: Iterable[Message]) -> list[str]:
     goals = []
     for message in messages:
         if "tool_calls" in message:
-            for _, tool, arguments in _calls(message):
+            for _, tool, arguments in calls_in(message):
                 if tool == "delegate_task":
                     given = parse_arguments(arguments)
                     tasks = given["tasks"] if isinstance(given.get("tasks"), list) else []
@@ -160,7 +160,7 @@ def steps_of(messages: Iterable[Message], home: Path) -> list[Step]:
     for message in messages:
         role, time = message.get("role"), message.get("timestamp")
         time = time if isinstance(time, int | float) else None
-        if role == "user" and not _is_summary(message):
+        if role == "user" and not is_summary(message):
             steps.append(Step(digest(text_of(message)), time, None))
         elif role == "tool" and (waiting := unanswered.get(str(message.get("tool_call_id") or ""))):
             _add_result(waiting.pop(0), text_of(message), home)
@@ -168,7 +168,7 @@ def steps_of(messages: Iterable[Message], home: Path) -> list[Step]:
             if steps and not steps[-1].tool and steps[-1].answered_at is None:
                 steps[-1] = steps[-1]._replace(answered_at=time)
             asked: dict[str, list[Step]] = {}
-            for call_id, name, arguments in _calls(message):
+            for call_id, name, arguments in calls_in(message):
                 tool = name if _TOOL_NAME.fullmatch(name) else "unknown"
                 # The key leaves out the arguments, because compression shortens them in its copy.
                 step = Step(
@@ -189,15 +189,15 @@ def _add_result(step: Step, result: str, home: Path) -> None:
         step.tool[SKILL_EDITED] = skill
 
 
-def _is_summary(message: Message) -> bool:
+def is_summary(message: Message) -> bool:
     return bool(message.get("_compressed_summary")) or text_of(message).startswith(_SUMMARY_LABELS)
 
 
 def _reply_key(message: Message) -> str:
-    return digest(f"{[call_id for call_id, _, _ in _calls(message)]}{text_of(message)}")
+    return digest(f"{[call_id for call_id, _, _ in calls_in(message)]}{text_of(message)}")
 
 
-def _calls(message: Message) -> Iterator[tuple[str, str, object]]:
+def calls_in(message: Message) -> Iterator[tuple[str, str, object]]:
     calls = message.get("tool_calls")
     for call in calls if isinstance(calls, list) else ():
         function = call.get("function", call) if isinstance(call, dict) else None

@@ -1,6 +1,9 @@
 """A session's turns, with the model calls and tool calls in each."""
 
+import json
+from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from hermes_tracing.history.activity import in_turns, own_steps, time_of
@@ -21,6 +24,7 @@ class Call(NamedTuple):
     duration_ns: int | None
     """``None`` if it was read from a transcript, or if its process died and so its end is unknown."""
     attributes: Attributes
+    span_id: str | None = None
 
     def to_json(self) -> Json:
         return {
@@ -54,6 +58,30 @@ def calls_of(history: History, session: SessionView) -> list[Call]:
     return calls + traced
 
 
+def places_of(history: History, calls: Sequence[Call], children: Sequence[SessionView]) -> dict[str, int]:
+    """By child id: the index of the call that started it, or else of the last call before it."""
+    by_span = {call.span_id: index for index, call in enumerate(calls) if call.span_id}
+    starts = sorted((call.start_ns or 0, index) for index, call in enumerate(calls))
+    places = {}
+    for child in children if calls else ():
+        place = by_span.get(_starting_span(history, child))
+        before = max(0, bisect_right(starts, (child.start_ns or 0, len(calls))) - 1)
+        places[child.id] = starts[before][1] if place is None else place
+    return places
+
+
+def starting_call(history: History, session: SessionView) -> str | None:
+    """The name of the span that started the session, if that span is still stored."""
+    query = "SELECT name FROM spans WHERE span_id = ?"
+    return next((name for (name,) in history.spans.execute(query, (_starting_span(history, session),))), None)
+
+
+def _starting_span(history: History, session: SessionView) -> str:
+    query = "SELECT links FROM spans WHERE span_id = ? AND links IS NOT NULL"
+    rows = history.spans.execute(query, (session.span_id,))
+    return next((json.loads(links)[0][1] for (links,) in rows), "")
+
+
 def _traced(history: History, session: SessionView) -> list[Call]:
     spans = [
         span
@@ -72,6 +100,8 @@ def _traced(history: History, session: SessionView) -> list[Call]:
         # A killed turn lasted at least until its last record, but a killed call may have hung for any time.
         is_unknown = span.error_type == names.PROCESS_ENDED and span.operation != names.TURN
         duration = None if is_unknown else span.end_ns - span.start_ns
-        calls.append(Call(span.operation, span.name, depth, span.start_ns, duration, span.attributes))
+        calls.append(
+            Call(span.operation, span.name, depth, span.start_ns, duration, span.attributes, span.span_id)
+        )
         stack += [(child, depth + 1) for child in reversed(children[span.span_id])]
     return calls

@@ -67,10 +67,13 @@ def changes(
     memory: bool = False,
     with_diffs: bool = False,
     limit: int | None = None,
+    skip: int = 0,
 ) -> Iterator[Change]:
     """Newest first. The period, skill and person apply to the edit, and other filters to its session."""
-    found = (_changes(history, filters, memory, with_diffs) for history in histories)
-    return islice(heapq.merge(*found, key=lambda change: change.at_ns or 0, reverse=True), limit)
+    found = (_changes(history, filters, memory) for history in histories)
+    newest_first = heapq.merge(*found, key=lambda each: each[1].at_ns or 0, reverse=True)
+    for history, change, rowid in islice(newest_first, skip, limit and skip + limit):
+        yield _with_diff(history, change, rowid) if with_diffs else change
 
 
 def change_counts(history: History, of: Sequence[SessionView]) -> dict[str, list[ChangeCount]]:
@@ -86,7 +89,8 @@ def change_counts(history: History, of: Sequence[SessionView]) -> dict[str, list
     return counts
 
 
-def _changes(history: History, filters: Filters, memory: bool, with_diffs: bool) -> Iterator[Change]:
+def _changes(history: History, filters: Filters, memory: bool) -> Iterator[tuple[History, Change, int]]:
+    """Each change with its home and its rowid, from which its diff can be made."""
     read_tools_for(history, filters)
     condition, parameters = session_condition(history, replace(filters, skill=None, people=()))
     subjects = ["memory IS NOT NULL"] if memory else []
@@ -103,7 +107,7 @@ def _changes(history: History, filters: Filters, memory: bool, with_diffs: bool)
             asker = row["person"] or _only_person(history, [session, *ancestors])
             if people is None or asker in people:
                 change = Change(row["at_ns"], _edit_in(row), session, ancestors, names.person(history, asker))
-                yield _with_diff(history, change, row["rowid"]) if with_diffs else change
+                yield history, change, row["rowid"]
 
 
 def _edit_in(row: sqlite3.Row) -> Edit:

@@ -84,7 +84,7 @@ def details(history: History, session: SessionView) -> Details:
     return Details(
         session,
         ancestors,
-        _starter(history, [session, *ancestors]),
+        starter_of(history, [session, *ancestors]),
         families.children(history, session),
         sessions.session(history, scheduled_by) if scheduled_by else None,
         change_counts(history, [session])[session.id],
@@ -107,7 +107,8 @@ def trace_url(history: History, session: SessionView) -> str | None:
     return settings.trace_url(session.trace_id) if session.trace_id and has_back_end else None
 
 
-def _starter(history: History, chain: Sequence[SessionView]) -> Starter:
+def starter_of(history: History, chain: Sequence[SessionView]) -> Starter:
+    """``chain`` is a session followed by its ancestors."""
     top = chain[-1]
     if top.job:
         job = {"cron_job_id": top.job.id, "job_name": top.job.name, "scheduled_by": top.scheduled_by}

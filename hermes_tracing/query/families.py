@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from hermes_tracing.history.home_history import History
-from hermes_tracing.model.spend import Spend
+from hermes_tracing.model.spend import Spend, add_up
 from hermes_tracing.query import sessions
 from hermes_tracing.query.calls import Call, calls_of
 from hermes_tracing.query.changes import ChangeCount, change_counts
@@ -92,3 +92,30 @@ def family_total(history: History, family_id: str) -> Total:
 
 def children(history: History, session: SessionView) -> list[SessionView]:
     return list(sessions.select(history, "claimed_parent_id = :id AND NOT is_top", {"id": session.id}))
+
+
+def top_session(history: History, family_id: str) -> SessionView | None:
+    """The root, or the first session below it if the root is no longer on record."""
+    tops = sessions.select(history, "family_id = :id AND is_top", {"id": family_id}, "+start_ns, id LIMIT 1")
+    return next(tops, None)
+
+
+class Subtree(NamedTuple):
+    """A session together with every session below it."""
+
+    spend: Spend
+    sessions: int
+    failed: int
+
+
+def subtrees(family: Sequence[Member]) -> dict[str, Subtree]:
+    """By session id, for members in depth-first order."""
+    found: dict[str, Subtree] = {}
+    below: dict[str | None, list[Subtree]] = defaultdict(list)
+    for member in reversed(family):
+        session = member.session
+        parts = [Subtree(session.spend, 1, session.status == "failed"), *below.pop(session.id, ())]
+        spends, counts, failures = zip(*parts, strict=True)
+        found[session.id] = Subtree(add_up(spends), sum(counts), sum(failures))
+        below[session.lineage.parent_id].append(found[session.id])
+    return found

@@ -1,7 +1,8 @@
 """The filters that the questions share, as SQL conditions on the table ``sessions``."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from hermes_tracing.history.home_history import History
 from hermes_tracing.history.tool_reading import read_tool_calls
@@ -10,12 +11,15 @@ from hermes_tracing.model.values import clean_text
 from hermes_tracing.query.names import job_ids, person_ids
 from hermes_tracing.store import session_rows
 from hermes_tracing.util import clock
+from hermes_tracing.util.times import TIME_FORMS, moment_in
 
 IS_RUNNING = "sessions.id IN (SELECT session_id FROM open_spans)"
+_WAS_INTERRUPTED = f"last_turn_error IN ('{names.INTERRUPTED}', '{names.PROCESS_ENDED}')"
+HAS_FAILED = f"(last_turn_error IS NOT NULL AND NOT {_WAS_INTERRUPTED} AND NOT {IS_RUNNING})"
 # How the session's last turn ended.
 STATUS = f"""CASE
     WHEN {IS_RUNNING} THEN 'running'
-    WHEN last_turn_error IN ('{names.INTERRUPTED}', '{names.PROCESS_ENDED}') THEN 'interrupted'
+    WHEN {_WAS_INTERRUPTED} THEN 'interrupted'
     WHEN last_turn_error IS NOT NULL THEN 'failed'
     WHEN turns OR is_finished OR EXISTS (
         SELECT 1 FROM sessions AS child
@@ -42,6 +46,41 @@ class Filters:
     people: Sequence[str] = ()
     search: str | None = None
     active_since_ns: int | None = None
+    family_id: str | None = None
+
+
+class FilterError(ValueError):
+    """The message says which value cannot be used, and why."""
+
+
+def parse_filters(given: Mapping[str, Any], label: Callable[[str], str]) -> Filters:
+    """From the values that a person typed. ``label`` gives a filter's name as that person sees it."""
+
+    def moment(name: str, *, end_of_day: bool = False) -> int | None:
+        if (text := given.get(name)) is None:
+            return None
+        if (time_ns := moment_in(text, end_of_day=end_of_day)) is None:
+            raise FilterError(f"{label(name)} takes {TIME_FORMS}, and not {text.strip()[:40]!r}.")
+        return time_ns
+
+    since, until, search = moment("since"), moment("until", end_of_day=True), given.get("search")
+    if since is not None and until is not None and since >= until:
+        raise FilterError(f"{label('since')} must be earlier than {label('until')}.")
+    if search is not None and not search.strip():
+        raise FilterError(f"{label('search')} needs some text to search for.")
+    return Filters(
+        types=given.get("type") or (),
+        platforms=given.get("platform") or (),
+        statuses=given.get("status") or (),
+        since_ns=since,
+        until_ns=until,
+        tool=given.get("tool"),
+        skill=given.get("skill"),
+        jobs=given.get("job") or (),
+        people=given.get("person") or (),
+        search=search,
+        active_since_ns=moment("active_since"),
+    )
 
 
 def session_condition(history: History, filters: Filters) -> tuple[str, Parameters]:
@@ -51,6 +90,7 @@ def session_condition(history: History, filters: Filters) -> tuple[str, Paramete
     choices = {
         "type": filters.types,
         "platform": filters.platforms,
+        "family_id": [filters.family_id] if filters.family_id else (),
         STATUS: filters.statuses,
         "cron_job": job_ids(history, filters.jobs) if filters.jobs else (),
     }

@@ -19,8 +19,10 @@ from hermes_tracing.util.text import counted
 
 # Hermes counts untraced reviews under the session that they reviewed.
 _TYPE = f"CASE purpose WHEN '{REVIEW}' THEN 'review_agent' ELSE {{}} END"
+# The session under which Hermes counts untraced reviews is not a review itself.
+SESSION_OF_TYPE = f"CASE WHEN purpose != '{REVIEW}' THEN session_id END"
 _PERSON = "coalesce(nullif(charge.person, ''), sessions.person)"
-_KEYS = {
+KEYS = {
     "type": _TYPE.format("type"),
     "origin": _TYPE.format("origin"),
     "trigger": "trigger",
@@ -110,15 +112,10 @@ def _totals(histories: Sequence[History], filters: Filters, by: str) -> tuple[di
     parts: dict[str | None, list[Total]] = defaultdict(list)
     sessions = 0
     for history in histories:
-        source, parameters = _source(history, filters)
+        source, parameters = filtered_charges(history, filters)
         parameters["profile"] = profile_name(history.home)
-        # The session under which Hermes counts untraced reviews is not a review itself.
-        session = (
-            f"CASE WHEN purpose != '{REVIEW}' THEN session_id END"
-            if by in ("type", "origin")
-            else "session_id"
-        )
-        query = f"SELECT {_KEYS[by]}, count(DISTINCT {session}), {SUMS} FROM {source} GROUP BY 1"
+        session = SESSION_OF_TYPE if by in ("type", "origin") else "session_id"
+        query = f"SELECT {KEYS[by]}, count(DISTINCT {session}), {SUMS} FROM {source} GROUP BY 1"
         found = history.store.execute(query, parameters).fetchall()
         for key, count, *sums in found:
             parts[key].append(Total(Spend(*sums), count))
@@ -134,12 +131,12 @@ def _totals(histories: Sequence[History], filters: Filters, by: str) -> tuple[di
     return totals, Total(add_up(total.spend for total in totals.values()), sessions)
 
 
-def _source(history: History, filters: Filters) -> tuple[str, dict[str, object]]:
+def filtered_charges(history: History, filters: Filters) -> tuple[str, dict[str, object]]:
     """The charges that the filters keep, joined to their sessions."""
     condition, parameters = session_condition(history, replace(filters, types=(), people=()))
     conditions = [condition, period_condition("minute", filters, clock.MINUTE)]
     if filters.types:
-        conditions.append(one_of(_KEYS["type"], filters.types, parameters))
+        conditions.append(one_of(KEYS["type"], filters.types, parameters))
     if filters.people:
         conditions.append(one_of(_PERSON, names.person_ids(history, filters.people), parameters))
     rows = charges(history, None if filters.since_ns is None else "usage_by_minute")

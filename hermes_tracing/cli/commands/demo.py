@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from hermes_tracing.cli.commands import ui
 from hermes_tracing.cli.main import CommandError, UsageError, main
 from hermes_tracing.cli.render.output import complain, say
 from hermes_tracing.demo import scratch, story
@@ -42,6 +43,8 @@ def run(options: argparse.Namespace) -> int:
         raise CommandError("the demo needs Hermes in this Python environment: pip install hermes-agent")
     if settings.endpoint and missing_packages(settings):
         raise CommandError(f"--endpoint needs the OpenTelemetry packages. Run `{install_command()}`.")
+    if options.ui:
+        ui.require_server()
     home = _scratch_home(options.home)
 
     say(f"Running real Hermes against a scripted model in {home}")
@@ -60,7 +63,13 @@ def run(options: argparse.Namespace) -> int:
     main(["tree", "--home", str(home)])
     _show_file(home, review)
     _suggest(home, review)
-    return _send(home, settings, review) if settings.endpoint else 0
+    if settings.endpoint:
+        _send(home, settings, review)
+    say()
+    if options.ui:
+        return ui.serve_home(home, query=f"family={review.root_id}&")
+    say(f"To see it all on a web page: {program()} ui --home {shlex.quote(str(home))}")
+    return 0
 
 
 def _scratch_home(chosen: Path | None) -> Path:
@@ -122,7 +131,7 @@ def _suggest(home: Path, review: Identity) -> None:
         say(f"  {program()} {arguments} --home {shlex.quote(str(home))}")
 
 
-def _send(home: Path, settings: Settings, review: Identity) -> int:
+def _send(home: Path, settings: Settings, review: Identity) -> None:
     report = Sender(Folder(home), settings).send_waiting()
     say()
     if report.problem or report.refused or report.rejected:
@@ -130,4 +139,3 @@ def _send(home: Path, settings: Settings, review: Identity) -> int:
         raise CommandError(f"{problem} To try again: {program()} export --home {shlex.quote(str(home))}")
     say(f"Sent {report.sent} spans to {printable(settings.endpoint or '')}")
     say(f"In Jaeger: {settings.trace_url(review.trace_id)}")
-    return 0

@@ -1,0 +1,67 @@
+"""``hermes-tracing ui``."""
+
+import argparse
+import os
+import secrets
+import shlex
+import socket
+import sys
+import threading
+import webbrowser
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+from hermes_tracing.cli.homes import existing_home
+from hermes_tracing.cli.main import CommandError
+from hermes_tracing.cli.render.output import say
+from hermes_tracing.cli.render.progress import progress
+from hermes_tracing.history.home_history import open_history
+
+# Hermes has these from 0.16.
+_REQUIREMENTS = {"fastapi": "fastapi>=0.104,<1", "uvicorn": "uvicorn>=0.24,<1"}
+
+
+def run(options: argparse.Namespace) -> int:
+    require_server()
+    return serve_home(existing_home(options), options.port, should_open=not options.no_open)
+
+
+def require_server() -> None:
+    if missing := [name for name in _REQUIREMENTS if not find_spec(name)]:
+        # An environment without pip was made by uv, which Hermes's installer uses.
+        python = sys.executable
+        installer = (
+            [python, "-m", "pip", "install"]
+            if find_spec("pip")
+            else ["uv", "pip", "install", "--python", python]
+        )
+        command = shlex.join([*installer, *(_REQUIREMENTS[name] for name in missing)])
+        raise CommandError(f"the web page needs {' and '.join(missing)}. Run `{command}`.")
+
+
+def serve_home(home: Path, port: int = 0, *, should_open: bool = True, query: str = "") -> int:
+    from hermes_tracing.web import server
+
+    try:
+        listener = socket.create_server((server.HOST, port))
+    except OSError as error:
+        reason = os.strerror(error.errno or 0)
+        raise CommandError(
+            f"cannot use port {port}: {reason}. Leave out --port to get a free one."
+        ) from error
+    with listener:
+        # The first reading of a large home is slow, and only here can its progress be shown.
+        with open_history(home, progress):
+            pass
+        token = secrets.token_urlsafe(24)
+        url = f"http://{server.HOST}:{listener.getsockname()[1]}/?{query}token={token}"
+        say(f"The sessions in {home} are at")
+        say(f"  {url}")
+        say("Keep that address to yourself: it lets anyone on this machine read them. Press Ctrl-C to stop.")
+        sys.stdout.flush()
+        if should_open:
+            threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
+        with suppress(KeyboardInterrupt):
+            server.serve(home, token, listener)
+    return 0

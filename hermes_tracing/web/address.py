@@ -1,0 +1,113 @@
+"""A page's address. All of its state is in the query string, since Hermes's dashboard owns the path."""
+
+from collections.abc import Iterable, Mapping
+from hashlib import blake2b
+from urllib.parse import urlencode
+
+from hermes_tracing.query.filters import FilterError, Filters, parse_filters
+
+FILTER_LABELS = {
+    "search": "Search",
+    "type": "Type",
+    "status": "Status",
+    "platform": "Platform",
+    "job": "Job",
+    "person": "Person",
+    "tool": "Tool",
+    "skill": "Skill",
+    "since": "Since",
+    "until": "Until",
+    "active_since": "Active since",
+}
+ALL_TIME = "all"
+
+_REPEATABLE = ("type", "status", "platform", "job", "person")
+_IDS = ("family", "session")
+_KEPT_IN_EVERY_LINK = ("token", "profile")
+
+Value = str | int | list[str] | None
+
+
+class PageError(Exception):
+    """The page cannot be shown. The message is for the reader."""
+
+    def __init__(self, status: int, title: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.title = status, title
+
+
+class Address:
+    def __init__(self, pairs: Iterable[tuple[str, str]] = ()) -> None:
+        self._values: dict[str, list[str]] = {}
+        for name, value in pairs:
+            if value.strip():  # a form also sends its empty fields
+                self._values.setdefault(name, []).append(value if name in _IDS else value.strip())
+
+    def get(self, name: str) -> str | None:
+        return next(iter(self.all(name)), None)
+
+    def all(self, name: str) -> list[str]:
+        return self._values.get(name, [])
+
+    def number(self, name: str) -> int | None:
+        text = self.get(name)
+        if text is not None and not (text.isdecimal() and len(text) < 10 and int(text)):
+            raise PageError(400, "Bad address", f"In the address, {name} must be a whole number, at least 1.")
+        return None if text is None else int(text)
+
+    def filters(self, default_since: str = ALL_TIME) -> Filters:
+        given = {name: self.all(name) if name in _REPEATABLE else self.get(name) for name in FILTER_LABELS}
+        since = self.since(default_since)
+        try:
+            return parse_filters(
+                given | {"since": None if since == ALL_TIME else since}, FILTER_LABELS.__getitem__
+            )
+        except FilterError as error:
+            raise PageError(400, "Bad filter", str(error)) from error
+
+    def since(self, default: str) -> str:
+        """The default period ends now, so it does not apply if the reader has chosen another end."""
+        return self.get("since") or (ALL_TIME if self.get("until") else default)
+
+    def kept(self) -> dict[str, list[str]]:
+        return {name: self._values[name] for name in _KEPT_IN_EVERY_LINK if name in self._values}
+
+    def to(self, **values: Value) -> str:
+        """A link to another view."""
+        return _link(values | {name: kept for name, kept in self.kept().items() if name not in values})
+
+    def changed(self, **values: Value) -> str:
+        """A link to this view with some values replaced, from its first page. ``None`` removes a value."""
+        return _link({**self._values, "page": None, **values})
+
+    def without(self, name: str, value: str) -> str:
+        return self.changed(**{name: [each for each in self.all(name) if each != value]})
+
+    def of_session(self, session_id: str) -> str | None:
+        return self.to(session=session_id)
+
+    def of_family(self, session_id: str) -> str:
+        return self.to(family=session_id)
+
+
+class ReportAddress(Address):
+    """Links within one file, which holds only the sessions of one family."""
+
+    def __init__(self, session_ids: Iterable[str]) -> None:
+        super().__init__()
+        self._session_ids = set(session_ids)
+
+    def of_session(self, session_id: str) -> str | None:
+        return f"#{anchor_of(session_id)}" if session_id in self._session_ids else None
+
+    def of_family(self, session_id: str) -> str:
+        return "#family"
+
+
+def anchor_of(session_id: str) -> str:
+    return "s-" + blake2b(session_id.encode(errors="replace"), digest_size=6).hexdigest()
+
+
+def _link(values: Mapping[str, Value]) -> str:
+    given = {name: value for name, value in values.items() if value is not None}
+    return "?" + urlencode(given, doseq=True, errors="replace")

@@ -1,0 +1,95 @@
+"""Answer one request, for ``ui`` and the dashboard tab alike."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hermes_tracing.doctor.advice import command_line
+from hermes_tracing.doctor.installation import hermes_is_importable
+from hermes_tracing.hermes.config import read_home_config
+from hermes_tracing.hermes.home import profile_name
+from hermes_tracing.hermes.profiles import all_homes
+from hermes_tracing.history.home_history import open_history
+from hermes_tracing.model.lineage import NewerFormatError
+from hermes_tracing.store.database import StoreError
+from hermes_tracing.web.address import Address, PageError
+from hermes_tracing.web.reader import Reader
+from hermes_tracing.web.report import report
+from hermes_tracing.web.templating import render
+from hermes_tracing.web.views import changes, family, overview, session
+
+_VIEWS: dict[str, Callable[[Reader], dict[str, Any]]] = {
+    "overview": overview.overview,
+    "running": overview.running,
+    "family": family.family,
+    "session": session.session,
+    "changes": changes.changes,
+}
+
+
+class Page(NamedTuple):
+    title: str
+    html: str
+    status: int = 200
+
+
+class Download(NamedTuple):
+    name: str
+    text: str
+
+
+def answer(own_home: Path, address: Address, *, in_dashboard: bool = False) -> Page | Download:
+    """The address may choose another profile than that of ``own_home``."""
+    homes = {profile_name(home): home for home in all_homes(own_home)}
+    profile = address.get("profile") or profile_name(own_home)
+    view = next(
+        (name for name in ("session", "family") if address.get(name)), address.get("view") or "overview"
+    )
+    frame = {"address": address, "view": view, "profile": profile, "profiles": [] if in_dashboard else homes}
+    try:
+        if profile not in homes:
+            raise PageError(404, "No such profile", f"Hermes has no profile called {profile[:200]}.")
+        if view not in _VIEWS:
+            raise PageError(404, "No such view", "This address does not name a view.")
+        return _answer(homes[profile], address, view, frame)
+    except PageError as error:
+        problem = error
+    except (StoreError, NewerFormatError, OSError) as error:
+        problem = PageError(503, "The sessions cannot be read", str(error))
+    return Page(
+        problem.title, render("error", title=problem.title, message=str(problem), **frame), problem.status
+    )
+
+
+def _answer(home: Path, address: Address, view: str, frame: dict[str, Any]) -> Page | Download:
+    with open_history(home) as history:
+        reader = Reader(history, address, has_content=hermes_is_importable())  # Masking uses Hermes.
+        if address.get("download"):
+            return _download(reader, view)
+        values = _VIEWS[view](reader)
+        html = render(
+            view,
+            reader=reader,
+            is_enabled=read_home_config(home).enabled,
+            command=lambda arguments: command_line(home, arguments).strip("`"),
+            **frame | values,
+        )
+    return Page(values["title"], html)
+
+
+def _download(reader: Reader, view: str) -> Download:
+    it = reader.session(reader.address.get(view) or "")
+    if view == "family":
+        return Download(
+            _file_name(f"family_{it.family_id}.html"), report(reader.history, it, has_content=False)
+        )
+    if not (it.file and reader.has_content):
+        raise PageError(404, "No such file", "This session has no trajectory file that can be shown.")
+    text = Path(it.file).read_text(encoding="utf-8", errors="replace")
+    return Download(_file_name(os.path.basename(it.file)), reader.content(text))
+
+
+def _file_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "_", name)[-200:]

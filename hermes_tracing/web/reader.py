@@ -1,0 +1,66 @@
+"""What every view is given: the home, the address, and the rules for showing content."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, TypeVar
+
+from hermes_tracing.history.home_history import History
+from hermes_tracing.masking.messages import masked
+from hermes_tracing.query import captions, sessions
+from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.web.address import Address, PageError, ReportAddress
+
+Item = TypeVar("Item")
+
+_LONGEST_LABEL = 160
+
+
+class Slice(NamedTuple, Generic[Item]):
+    """One page of a long list."""
+
+    items: Sequence[Item]
+    start: int
+    total: int
+    page: int
+    pages: int
+
+
+@dataclass
+class Reader:
+    history: History
+    address: Address
+    has_content: bool
+    """Whether titles, names, messages and diffs are shown. They are always masked."""
+    _captions: dict[str, str | None] = field(default_factory=dict)
+
+    @property
+    def is_report(self) -> bool:
+        return isinstance(self.address, ReportAddress)
+
+    def content(self, text: str | None) -> str:
+        return masked(text) if text and self.has_content else ""
+
+    def label(self, text: str | None) -> str:
+        """Content on one line. It is masked before it is cut, since half a secret would not be recognised."""
+        line = " ".join(self.content(text).split())
+        return line if len(line) <= _LONGEST_LABEL else line[: _LONGEST_LABEL - 1] + "…"
+
+    def caption(self, session: SessionView) -> str:
+        if self.has_content and session.id not in self._captions:
+            find = captions.family_caption if session.is_top else captions.caption
+            self._captions[session.id] = self.label(find(self.history, session))
+        return self._captions.get(session.id) or ""
+
+    def session(self, session_id: str) -> SessionView:
+        if found := sessions.session(self.history, session_id):
+            return found
+        raise PageError(404, "No such session", f"No session in this home has the id {session_id[:200]}.")
+
+    def paged(self, items: Sequence[Item], size: int, showing: int = 0) -> Slice[Item]:
+        """The page that the address names, or else the one with the item at ``showing``. A report has all."""
+        if self.is_report:
+            return Slice(items, 0, len(items), 1, 1)
+        pages = max(1, -(-len(items) // size))
+        page = min(self.address.number("page") or showing // size + 1, pages)
+        start = (page - 1) * size
+        return Slice(items[start : start + size], start, len(items), page, pages)

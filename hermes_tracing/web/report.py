@@ -1,0 +1,34 @@
+"""One family as one HTML file, which has no script and makes no request."""
+
+import time
+
+from hermes_tracing.history.home_history import History
+from hermes_tracing.query import changes, families
+from hermes_tracing.query.details import details
+from hermes_tracing.query.filters import Filters
+from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.web.address import ReportAddress
+from hermes_tracing.web.reader import Reader
+from hermes_tracing.web.templating import document, render
+from hermes_tracing.web.views import family, session
+
+
+def report(history: History, of: SessionView, *, has_content: bool) -> str:
+    members = families.members(history, of.family_id)
+    reader = Reader(history, ReportAddress(member.session.id for member in members), has_content)
+    everyone = (details(history, member.session) for member in members)
+    values = family.family_of(reader, members, of.id)
+    body = render(
+        "report",
+        reader=reader,
+        zone=time.strftime("%Z"),
+        address=reader.address,
+        sessions=(
+            session.head_of(reader, each)
+            | {"calls": session.calls(reader, each), "transcript": session.transcript(reader, each)}
+            for each in everyone
+        ),
+        changes=list(changes.changes([history], Filters(family_id=of.family_id), with_diffs=has_content)),
+        **values,
+    )
+    return document(values["title"], body, with_script=False)

@@ -1,0 +1,1 @@
+"""Each view asks ``query`` its questions, and arranges the answers for its template."""

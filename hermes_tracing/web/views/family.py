@@ -1,0 +1,166 @@
+"""The Family view: a tree of sessions, each with a lane on one time axis."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hermes_tracing.model.spend import add_up
+from hermes_tracing.query import families, sessions, timeline
+from hermes_tracing.query.details import starter_of
+from hermes_tracing.query.families import Member, Subtree
+from hermes_tracing.query.forms import cost_source_note
+from hermes_tracing.query.timeline import Period, State
+from hermes_tracing.web import words
+from hermes_tracing.web.reader import Reader, Slice
+from hermes_tracing.web.time_axis import TimeAxis
+
+_LANES = 100
+# Below this depth, rows give their level in words instead of being indented further.
+_DEEPEST_INDENT = 6
+_ANCESTORS_REPEATED = 3
+# Bars and marks that are closer than this, in percent, would look like one anyway.
+_RESOLUTION = 0.4
+_MOST_BARS = 40
+_MOST_FOLDS_DRAWN = 200
+
+
+class Bar(NamedTuple):
+    x: float
+    end_x: float
+    period: Period
+    turns: int
+
+
+@dataclass
+class Lane:
+    row: int
+    member: Member
+    subtree: Subtree
+    guides: list[str]
+    """The tree's lines to the left of the row, as style classes."""
+    is_repeated: bool
+    """It belongs to an earlier page, and is shown because its descendants are on this one."""
+    periods: list[Period]
+    bars: list[Bar] = field(default_factory=list)
+    edits: list[float] = field(default_factory=list)
+    x: float | None = None
+    end_x: float = 0
+    parent_row: int | None = None
+
+
+def family(reader: Reader) -> dict[str, Any]:
+    """The address may name any session of the family, or a root that is no longer on record."""
+    given = reader.address.get("family") or ""
+    named = sessions.session(reader.history, given)
+    members = families.members(reader.history, named.family_id if named else given)
+    return family_of(reader, members or [Member(reader.session(given), 0, [], None)], given)
+
+
+def family_of(reader: Reader, members: Sequence[Member], marked_id: str | None = None) -> dict[str, Any]:
+    top = members[0].session
+    marked = next((index for index, each in enumerate(members) if each.session.id == marked_id), 0)
+    page = reader.paged(members, _LANES, marked)
+    lanes = _lanes(reader, members, page)
+    moments = [(period.start_ns, period.end_ns) for lane in lanes for period in lane.periods]
+    axis = TimeAxis(moments) if moments else None
+    if axis:
+        _draw(reader, lanes, axis)
+    spends = defaultdict(list)
+    for member in members:
+        spends[member.session.type].append(member.session.spend)
+    total = families.family_total(reader.history, top.family_id)
+    return {
+        "title": reader.caption(top) or f"{words.kind_of(top)} {top.id}",
+        "top": top,
+        "starter": starter_of(reader.history, [top]),
+        "scheduler": top.scheduled_by and sessions.session(reader.history, top.scheduled_by),
+        "total": total,
+        "cost_note": cost_source_note(total.spend),
+        "by_type": {kind: (len(spends[kind]), add_up(spends[kind])) for kind in words.in_type_order(spends)},
+        "statuses": Counter(member.session.status for member in members),
+        "edit_count": sum(change.times for member in members for change in member.changes),
+        "marked_id": marked_id if marked else None,
+        "page": page,
+        "lanes": lanes,
+        "axis": axis,
+        "folds": sorted(axis.folds, key=lambda f: f.start_ns - f.end_ns)[:_MOST_FOLDS_DRAWN] if axis else [],
+        "states": {period.state for lane in lanes for period in lane.periods},
+        "deepest_indent": _DEEPEST_INDENT,
+    }
+
+
+def _lanes(reader: Reader, members: Sequence[Member], page: Slice[Member]) -> list[Lane]:
+    subtrees = families.subtrees(members)
+    last_children = {member.session.lineage.parent_id: member.session.id for member in members}
+    path: list[Member] = []
+    for member in members[: page.start + 1]:
+        path[member.depth :] = [member]
+    repeated = path[:-1][-_ANCESTORS_REPEATED:]
+    lanes = []
+    for row, member in enumerate([*repeated, *page.items]):
+        path[member.depth :] = [member]
+        # Whether each level's line goes on below this row, to a later sibling.
+        goes_on = [
+            last_children[each.session.lineage.parent_id] != each.session.id
+            for each in [*path[1:_DEEPEST_INDENT], *path[_DEEPEST_INDENT:][-1:]]
+        ]
+        guides = ["line" if each else "blank" for each in goes_on[:-1]]
+        guides += ["tee" if each else "elbow" for each in goes_on[-1:]]
+        periods = timeline.busy_periods(reader.history, member.session)
+        lanes.append(Lane(row, member, subtrees[member.session.id], guides, row < len(repeated), periods))
+    return _clipped(lanes, len(repeated))
+
+
+def _clipped(lanes: list[Lane], repeated: int) -> list[Lane]:
+    """Keep the repeated ancestors from stretching the axis beyond the time that this page is about."""
+    own = [period for lane in lanes[repeated:] for period in lane.periods]
+    start_ns, end_ns = min((p.start_ns for p in own), default=0), max((p.end_ns for p in own), default=0)
+    for lane in lanes[:repeated]:
+        lane.periods = [
+            Period(max(period.start_ns, start_ns), min(period.end_ns, end_ns), period.state)
+            for period in lane.periods
+            if period.end_ns >= start_ns and period.start_ns <= end_ns
+        ]
+    return lanes
+
+
+def _draw(reader: Reader, lanes: Sequence[Lane], axis: TimeAxis) -> None:
+    rows: dict[str | None, int] = {lane.member.session.id: lane.row for lane in lanes}
+    for lane in lanes:
+        session = lane.member.session
+        lane.bars = _bars(lane.periods, axis)
+        if lane.bars or lane.is_repeated:
+            lane.x = 0 if lane.is_repeated else lane.bars[0].x
+            lane.end_x = max((bar.end_x for bar in lane.bars), default=0)
+        if lane.member.changes and not lane.is_repeated:
+            times = timeline.edit_times(reader.history, session)
+            lane.edits = list({round(x / 3): x for x in map(axis.x_of, times)}.values())
+        if (
+            lane.x is not None
+            and not session.is_top
+            and (row := rows.get(session.lineage.parent_id)) is not None
+        ):
+            lane.parent_row = row
+            lanes[row].end_x = max(lanes[row].end_x, lane.x)
+
+
+def _bars(periods: Iterable[Period], axis: TimeAxis) -> list[Bar]:
+    bars = [Bar(axis.x_of(each.start_ns), axis.x_of(each.end_ns), each, 1) for each in periods]
+    gap = _RESOLUTION
+    while len(bars) > _MOST_BARS:
+        bars, gap = _merged(bars, gap), gap * 2
+    return bars
+
+
+def _merged(bars: Iterable[Bar], gap: float) -> list[Bar]:
+    """Join the bars that begin close together. A failure among them stays visible."""
+    merged: list[Bar] = []
+    for bar in bars:
+        if merged and bar.x - (last := merged[-1]).x < gap:
+            state = State.FAILED if last.period.state is State.FAILED else bar.period.state
+            period = Period(last.period.start_ns, max(last.period.end_ns, bar.period.end_ns), state)
+            merged[-1] = Bar(last.x, max(last.end_x, bar.end_x), period, last.turns + bar.turns)
+        else:
+            merged.append(bar)
+    return merged

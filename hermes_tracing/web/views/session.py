@@ -1,0 +1,188 @@
+"""The Session view: who started a session, what it did turn by turn, and its transcript."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from hermes_tracing.model import names
+from hermes_tracing.query import calls as call_queries
+from hermes_tracing.query.calls import Call
+from hermes_tracing.query.details import Details, details
+from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.query.transcript import Entry, transcript_of
+from hermes_tracing.query.wording import short_time
+from hermes_tracing.web import words
+from hermes_tracing.web.address import PageError
+from hermes_tracing.web.charts import Chart, Column, bar_chart
+from hermes_tracing.web.reader import Reader
+
+_CALLS = 300
+_ENTRIES = 40
+_CHILDREN_PLACED = 200
+_MOST_COLUMNS = 120
+_CALL_LABELS = 6
+# With these limits, a page stays under 1 MB even if every character has to be escaped.
+_MESSAGE_CHARACTERS = 3000
+_WHOLE_MESSAGE_CHARACTERS = 150_000
+
+
+class Children(NamedTuple):
+    shown: Sequence[SessionView] = ()
+    hidden: int = 0
+
+
+@dataclass
+class Turn:
+    call: Call | None
+    """``None`` while the turn is running, since it has no span yet."""
+    number: int
+    index: int
+    model_calls: list[Call] = field(default_factory=list)
+    tools: Counter[str] = field(default_factory=Counter)
+    failures: int = 0
+
+    @property
+    def costs(self) -> list[float]:
+        found = (call.attributes.get(names.COST_USD) for call in self.model_calls)
+        return [cost for cost in found if isinstance(cost, int | float)]
+
+    @property
+    def has_unpriced_call(self) -> bool:
+        """A call that the provider refused has no cost either, but it has no tokens."""
+        facts = (call.attributes for call in self.model_calls)
+        return any(each.get(names.INPUT_TOKENS) and each.get(names.COST_USD) is None for each in facts)
+
+
+class Message(NamedTuple):
+    number: int
+    entry: Entry
+    folded: int = 0
+    """How many replayed entries this one stands for."""
+
+
+def session(reader: Reader) -> dict[str, Any]:
+    found = details(reader.history, reader.session(reader.address.get("session") or ""))
+    tab = "transcript" if reader.address.get("tab") == "transcript" else "calls"
+    return head_of(reader, found) | {
+        "tab": tab,
+        tab: (transcript if tab == "transcript" else calls)(reader, found),
+    }
+
+
+def head_of(reader: Reader, found: Details) -> dict[str, Any]:
+    it = found.session
+    return {
+        "title": reader.caption(it) or f"{words.kind_of(it)} {words.purpose_of(it)}".strip(),
+        "details": found,
+        "started_in": call_queries.starting_call(reader.history, it) if it.lineage.parent_id else None,
+    }
+
+
+def calls(reader: Reader, found: Details) -> dict[str, Any]:
+    every = call_queries.calls_of(reader.history, found.session)
+    turns = list(_turns(every))
+    page = reader.paged(range(len(every)), _CALLS)
+    started = defaultdict(list)
+    places = call_queries.places_of(reader.history, every, found.children)
+    for child in found.children if every else ():
+        started[places[child.id]].append(child)
+    return {
+        "page": page,
+        "calls": every,
+        "turn_count": turns[-1].number if turns else 0,
+        "turns": [(turn, list(indexes)) for turn, indexes in groupby(page.items, turns.__getitem__)],
+        "started": _limited(reader, {index: started[index] for index in page.items if index in started}),
+        "chart": _context_chart(every),
+    }
+
+
+def transcript(reader: Reader, found: Details) -> dict[str, Any]:
+    entries = transcript_of(reader.history, found.session, found.children) if reader.has_content else []
+    messages = [Message(number, entry) for number, entry in enumerate(entries, 1)]
+    if only := reader.address.number("message"):
+        if only > len(messages):
+            raise PageError(404, "No such message", f"This transcript has no message number {only}.")
+        messages = [messages[only - 1]]
+    elif not reader.address.get("replayed"):
+        messages = list(_with_replays_folded(messages))
+    page = reader.paged(messages, _ENTRIES)
+    return {
+        "page": page,
+        "only": only,
+        "room": None if reader.is_report else _WHOLE_MESSAGE_CHARACTERS if only else _MESSAGE_CHARACTERS,
+        "started": _limited(reader, {each.number: each.entry.children for each in page.items}),
+    }
+
+
+def _limited(reader: Reader, children: dict[int, list[SessionView]]) -> dict[int, Children]:
+    """Share out the room for links to children, of which one call may have started thousands."""
+    places = {key: found for key, found in children.items() if found}
+    room = None if reader.is_report else max(1, _CHILDREN_PLACED // max(1, len(places)))
+    return {key: Children(found[:room], len(found) - len(found[:room])) for key, found in places.items()}
+
+
+def _turns(every: Sequence[Call]) -> Iterator[Turn]:
+    """The turn of each call."""
+    turn = None
+    for index, call in enumerate(every):
+        is_turn = call.operation == names.TURN
+        if turn is None or is_turn or (call.depth == 0 and turn.call):
+            turn = Turn(call if is_turn else None, (turn.number if turn else 0) + is_turn, index)
+        if call.operation == names.CHAT:
+            turn.model_calls.append(call)
+        elif call.operation == names.TOOL:
+            turn.tools[str(call.attributes.get(names.TOOL_NAME))] += 1
+        turn.failures += not is_turn and call.attributes.get(names.ERROR_TYPE) is not None
+        yield turn
+
+
+def _with_replays_folded(messages: Sequence[Message]) -> Iterator[Message]:
+    for is_replayed, run in groupby(messages, lambda message: message.entry.is_replayed):
+        found = list(run)
+        yield from [found[0]._replace(folded=len(found))] if is_replayed else found
+
+
+def _context_chart(every: Sequence[Call]) -> Chart | None:
+    """One column for each call of the agent itself, or for the largest of several if there are many."""
+    sized: list[Call] = []
+    compactions = {}
+    for call in every:
+        get = call.attributes.get
+        if call.operation == names.COMPRESS and sized:
+            compactions[len(sized) - 1] = (
+                f"Compression: {get(names.COMPRESS_OUTCOME) or get(names.ERROR_TYPE)}"
+            )
+        elif (
+            call.operation == names.CHAT and _count(call, names.INPUT_TOKENS) and not get(names.CALL_PURPOSE)
+        ):
+            sized.append(call)
+    if not sized:
+        return None
+    size = -(-len(sized) // _MOST_COLUMNS)
+    every_nth = -(-len(sized) // size // _CALL_LABELS) if len(sized) > 2 * _CALL_LABELS else 1
+    columns = []
+    for position, first in enumerate(range(0, len(sized), size)):
+        numbers = range(first, min(first + size, len(sized)))
+        largest = max(numbers, key=lambda number: _count(sized[number], names.INPUT_TOKENS))
+        tokens = _count(sized[largest], names.INPUT_TOKENS)
+        cached = min(tokens, _count(sized[largest], names.CACHE_READ_TOKENS))
+        tooltip = f"Call {largest + 1:,}" + (f", the largest of {len(numbers):,}" if size > 1 else "")
+        tooltip += (
+            f"\n{short_time(sized[largest].start_ns, '%b %d %H:%M:%S')}\n{tokens:,} tokens, {cached:,} cached"
+        )
+        columns.append(
+            Column(
+                {"cached": cached, "fresh": tokens - cached},
+                tooltip,
+                "" if position % every_nth else f"{first + 1:,}",
+                marker=next((compactions[number] for number in numbers if number in compactions), None),
+            )
+        )
+    return bar_chart(columns, words.short_count)
+
+
+def _count(call: Call, name: str) -> int:
+    value = call.attributes.get(name)
+    return value if isinstance(value, int) and 0 < value < 10**12 else 0
