@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from hermes_tracing.hermes import transcripts
@@ -40,7 +41,7 @@ def diff_of(history: History, session_id: str, edit: Edit, earlier: int) -> tupl
             if each == edit
         ]
         if len(like_it) > earlier:
-            return _describe(edit, masked(like_it[earlier]))
+            return _describe(edit, masked(like_it[earlier]), history.home)
     return None, NO_RECORD
 
 
@@ -65,13 +66,14 @@ def _with_operations(edits: list[Edit], arguments: dict[str, Any]) -> Iterator[t
         yield edit, operations[index] if is_one_of_several else arguments
 
 
-def _describe(edit: Edit, arguments: dict[str, Any]) -> tuple[str | None, str | None]:
+def _describe(edit: Edit, arguments: dict[str, Any], home: Path) -> tuple[str | None, str | None]:
     if not edit.certain:
         return None, f"This command names the file, and may have changed it: {arguments.get('command')}"
     if isinstance(patch := arguments.get("patch"), str):
         return patch, "This is the patch as the agent wrote it."
     in_skill = f"skills/{edit.skill}/{arguments.get('file_path') or 'SKILL.md'}"
     path = str(arguments.get("path") or _MEMORY_FILES.get(edit.memory or "", in_skill))
+    path = path.removeprefix(f"{home}/")
     hunks = []
     for operation in operations_of(arguments) or [arguments]:
         old, new = (
