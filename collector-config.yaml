@@ -1,6 +1,6 @@
-# OpenTelemetry Collector: OTLP in, a queue on disk, OTLP out to Jaeger.
+# OpenTelemetry Collector: OTLP in. Spans go through a queue on disk to Jaeger, and metrics to Prometheus.
 #
-# The defaults suit docker-compose.yml. To run a Collector elsewhere, set the four COLLECTOR_* variables.
+# The defaults suit docker-compose.yml. To run a Collector elsewhere, set the five COLLECTOR_* variables.
 # The receivers have no authentication: Compose publishes them on 127.0.0.1 only.
 
 receivers:
@@ -45,8 +45,22 @@ exporters:
       initial_interval: 1s
       max_elapsed_time: 0 # Never give up. The default drops spans after five minutes.
 
-  # A second back end gets a queue of its own. Uncomment this, add otlp_http/second to the pipeline's
-  # exporters below, and pass SECOND_BACKEND_TOKEN in the collector's environment.
+  # Used only if Hermes sends metrics. There is no queue and no retry: Hermes keeps the totals and sends them
+  # again, so it has to know when they did not arrive.
+  prometheus_remote_write:
+    http:
+      endpoint: ${env:COLLECTOR_PROMETHEUS_URL:-http://prometheus:9090}/api/v1/write
+    remote_write_queue:
+      enabled: false
+    retry_on_failure:
+      enabled: false
+    # The scope's version would start new series at every upgrade, and sums would count both for a while.
+    disable_scope_info: true
+    resource_constant_labels:
+      included: [host.name]
+
+  # A second back end gets a queue of its own. Uncomment this, add otlp_http/second to the exporters
+  # for traces below, and pass SECOND_BACKEND_TOKEN in the collector's environment.
   # otlp_http/second:
   #   endpoint: ${env:SECOND_BACKEND_URL:-https://otlp.example.com}
   #   headers:
@@ -75,6 +89,10 @@ service:
       receivers: [otlp]
       processors: [memory_limiter, transform/truncate]
       exporters: [otlp_http/jaeger]
+    metrics:
+      receivers: [otlp]
+      processors: [memory_limiter]
+      exporters: [prometheus_remote_write]
   telemetry:
     metrics:
       level: none # Nothing here scrapes them, and they would open port 8888.

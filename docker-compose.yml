@@ -1,9 +1,10 @@
 # An OpenTelemetry Collector in front of Jaeger. Needs Compose 2.23.1 or later, for the inline config.
 #
 #   docker compose up -d
+#   docker compose --profile metrics up -d    # also Prometheus, at http://127.0.0.1:9090
 #
 # Send spans to http://127.0.0.1:4318 (gRPC: port 4317) and read them at http://127.0.0.1:16686.
-# Neither program asks for a password, which is why the ports are published on 127.0.0.1 only.
+# None of them asks for a password, which is why the ports are published on 127.0.0.1 only.
 
 name: hermes-tracing
 
@@ -40,8 +41,26 @@ services:
       volume-owner:
         condition: service_completed_successfully
 
-  # A new volume belongs to root, and both images run as user 10001. This hands the volumes over and
-  # exits. It borrows Jaeger's image, which has chown, to save pulling a third.
+  prometheus:
+    profiles: [metrics]
+    image: prom/prometheus:v3.15.1
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --storage.tsdb.retention.time=30d
+      - --web.enable-remote-write-receiver
+    restart: unless-stopped
+    ports:
+      - "127.0.0.1:9090:9090"
+    configs:
+      - source: prometheus
+        target: /etc/prometheus/prometheus.yml
+    volumes:
+      - ./alert-rules.yaml:/etc/prometheus/alert-rules.yaml:ro
+      - prometheus-data:/prometheus
+
+  # A new volume belongs to root, and the Collector and Jaeger run as user 10001. This hands their
+  # volumes over and exits. It borrows Jaeger's image, which has chown, to save pulling a third.
   volume-owner:
     image: *jaeger-image
     user: "0:0"
@@ -54,8 +73,16 @@ services:
 volumes:
   collector-queue:
   jaeger-traces:
+  prometheus-data:
 
 configs:
+  prometheus:
+    # There is nothing to scrape, because the Collector pushes.
+    content: |
+      global:
+        evaluation_interval: 30s
+      rule_files: [alert-rules.yaml]
+
   jaeger:
     # Compose turns $$ into $, which leaves the variables for Jaeger to expand.
     content: |

@@ -15,10 +15,12 @@ from typing import Any, NamedTuple, Self
 from urllib.parse import unquote, urlsplit, urlunsplit
 
 from hermes_tracing.model import names
+from hermes_tracing.model.spend import Spend
 from hermes_tracing.model.values import Attributes, clean_text
 from hermes_tracing.util.urls import printable
 
 TRACES_PATH = "/v1/traces"
+METRICS_PATH = "/v1/metrics"
 ENDPOINT_KEY = "tracing.endpoint"
 ATTRIBUTE_LIMIT = "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
 # Without these, a back end cannot tell which agent started which.
@@ -61,6 +63,18 @@ class Price(NamedTuple):
     cache_read: float
     cache_write: float
 
+    def cost_of(self, spend: Spend) -> float:
+        fresh = max(0, spend.input_tokens - spend.cache_read_tokens - spend.cache_write_tokens)
+        counts = (fresh, spend.output_tokens, spend.cache_read_tokens, spend.cache_write_tokens)
+        return sum(count * price for count, price in zip(counts, self, strict=True)) / 1e6
+
+
+class Metrics(NamedTuple):
+    connection: "Settings"
+    """Has only the endpoint for metrics and the ways to reach it, which may differ from those for spans."""
+    is_delta: bool = False
+    interval: float = 60.0
+
 
 # No repr, because the endpoint and the headers may hold secrets.
 @dataclass(frozen=True, repr=False)
@@ -93,6 +107,8 @@ class Settings:
     propagate: tuple[str, ...] = ("terminal", "execute_code")
     capture_people: bool = False
     prices: Mapping[str, Price] = field(default_factory=dict)
+    metrics: Metrics | None = None
+    """``None`` unless metrics are switched on and have an endpoint."""
     spans_disabled: bool = False
     problems: tuple[Problem, ...] = ()
 
@@ -230,6 +246,7 @@ def _exports(value: object) -> bool:
 
 
 _BOOLEAN = _Format(_boolean, "true or false")
+_EXPORTER = _Format(_exports, "otlp or none")
 _COUNT = _Format(_count, "a whole number")
 _FILE = _Format(_file, "the path of a PEM file")
 _URL = _Format(_url, "a URL such as http://localhost:4318")
@@ -249,14 +266,16 @@ class _Reader:
     def __init__(self, section: Mapping[Any, Any], environ: Mapping[str, str]) -> None:
         self._section = section
         self._environ = environ
-        self.known: list[str] = []
+        self.signal = "TRACES"
+        """Whose own variables override the general ones."""
+        self.known: set[str] = set()
         self.problems: list[Problem] = []
 
     def report(self, message: str, source: ProblemSource = ProblemSource.CONFIG) -> None:
         self.problems.append(Problem(message, source))
 
     def key(self, key: str, value_format: _Format) -> Any:
-        self.known.append(key)
+        self.known.add(key)
         value = self._section.get(key)
         texts = value.values() if isinstance(value, Mapping) else [value]
         for text in texts:
@@ -270,7 +289,7 @@ class _Reader:
 
     def otlp(self, suffix: str, value_format: _Format) -> Any:
         general = self.variable(f"OTEL_EXPORTER_OTLP_{suffix}", value_format)
-        return _first(self.variable(f"OTEL_EXPORTER_OTLP_TRACES_{suffix}", value_format), general)
+        return _first(self.variable(f"OTEL_EXPORTER_OTLP_{self.signal}_{suffix}", value_format), general)
 
     def either(self, key: str, value_format: _Format, variable: str | None = None) -> Any:
         override = self.variable(variable, value_format) if variable else self.otlp(key.upper(), value_format)
@@ -300,23 +319,12 @@ def read_settings(section: object, environ: Mapping[str, str], folder: Path = Pa
     if section is not None and not isinstance(section, Mapping):
         read.report("tracing is ignored: it must be a section of `name: value` lines.")
 
-    protocol = read.either("protocol", _choice(HTTP, GRPC)) or HTTP
     resource = read.key("resource_attributes", _Format(_pairs, _PAIRS)) or {}
     resource_override = read.variable("OTEL_RESOURCE_ATTRIBUTES", _Format(_pairs, _PAIRS)) or {}
-    endpoint, endpoint_source = _endpoint(read, protocol)
-    values = {
-        "protocol": protocol,
-        "endpoint": endpoint,
-        "endpoint_source": endpoint_source,
-        "headers": read.either("headers", _HEADERS),
-        "certificate": read.file("certificate", folder),
-        "client_certificate": read.file("client_certificate", folder),
-        "client_key": read.file("client_key", folder),
-        "network_variables": {
-            name: value for name, value in environ.items() if name.lower().endswith(("_proxy", "_ca_bundle"))
-        },
-        "compression": read.either("compression", _choice("none", "gzip")),
-        "timeout": _timeout(read),
+    network = {
+        name: value for name, value in environ.items() if name.lower().endswith(("_proxy", "_ca_bundle"))
+    }
+    values = _connection(read, folder, network) | {
         "service_name": _first(
             read.variable("OTEL_SERVICE_NAME", _Format(_text, "text")),
             resource_override.get("service.name"),
@@ -352,12 +360,56 @@ def read_settings(section: object, environ: Mapping[str, str], folder: Path = Pa
     if read.variable("OTEL_CONFIG_FILE", _Format(_text, "text")):
         message = "OTEL_CONFIG_FILE is ignored: only config.yaml and the other variables are read."
         read.report(message, ProblemSource.VARIABLE)
+    values["metrics"] = _metrics(read, folder, network)
+    if isinstance(section, Mapping):
+        read.problems += [Problem(_unknown(str(key), read.known)) for key in section if key not in read.known]
+    # The general settings are read once for each signal.
+    return Settings(**_given(values), problems=tuple(dict.fromkeys(read.problems)))
+
+
+def _given(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _connection(read: _Reader, folder: Path, network: Mapping[str, str]) -> dict[str, Any]:
+    protocol = read.either("protocol", _choice(HTTP, GRPC)) or HTTP
+    endpoint, endpoint_source = _endpoint(read, protocol)
+    values = {
+        "protocol": protocol,
+        "endpoint": endpoint,
+        "endpoint_source": endpoint_source,
+        "headers": read.either("headers", _HEADERS),
+        "certificate": read.file("certificate", folder),
+        "client_certificate": read.file("client_certificate", folder),
+        "client_key": read.file("client_key", folder),
+        "network_variables": network,
+        "compression": read.either("compression", _choice("none", "gzip")),
+        "timeout": _timeout(read),
+    }
     if values["client_key"] and not values["client_certificate"]:
         read.report("tracing.client_key is ignored: it needs tracing.client_certificate too.")
         values["client_key"] = None
-    if isinstance(section, Mapping):
-        read.problems += [Problem(_unknown(str(key), read.known)) for key in section if key not in read.known]
-    return Settings(**{k: v for k, v in values.items() if v is not None}, problems=tuple(read.problems))
+    return values
+
+
+def _metrics(read: _Reader, folder: Path, network: Mapping[str, str]) -> Metrics | None:
+    configured = read.key("metrics", _BOOLEAN)
+    if not _first(read.variable("OTEL_METRICS_EXPORTER", _EXPORTER), configured):
+        return None
+    read.signal = "METRICS"
+    connection = Settings(**_given(_connection(read, folder, network)))
+    # The specification's `lowmemory` also means deltas for counters and histograms.
+    temporality = read.variable(
+        "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", _choice("cumulative", "delta", "lowmemory")
+    )
+    interval = read.variable(
+        "OTEL_METRIC_EXPORT_INTERVAL", _number(lambda n: 0 < n < 1e9, "milliseconds, such as 60000", 0.001)
+    )
+    if not connection.endpoint:
+        if configured:
+            read.report("tracing.metrics is ignored: it needs tracing.endpoint too.")
+        return None
+    return Metrics(connection, temporality not in (None, "cumulative"), **_given({"interval": interval}))
 
 
 def _drop_attributes(read: _Reader) -> frozenset[str]:
@@ -381,16 +433,17 @@ def _timeout(read: _Reader) -> float | None:
 def _endpoint(read: _Reader, protocol: str) -> tuple[str | None, str | None]:
     """The complete URL, and the name of the key or variable that it came from."""
     value_format = _GRPC_ADDRESS if protocol == GRPC else _URL
-    exact = read.variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", value_format)
+    own_variable, switch = f"OTEL_EXPORTER_OTLP_{read.signal}_ENDPOINT", f"OTEL_{read.signal}_EXPORTER"
+    exact = read.variable(own_variable, value_format)
     base = read.variable("OTEL_EXPORTER_OTLP_ENDPOINT", value_format)
     configured = read.key("endpoint", value_format)
     insecure = read.otlp("INSECURE", _BOOLEAN)
-    if read.variable("OTEL_TRACES_EXPORTER", _Format(_exports, "otlp or none")) is False:
-        return None, "OTEL_TRACES_EXPORTER"
+    if read.variable(switch, _EXPORTER) is False:
+        return None, switch
     endpoint: str | None = exact or base or configured
     if endpoint is None:
         return None, None
-    source = f"OTEL_EXPORTER_OTLP_{'TRACES_' if exact else ''}ENDPOINT" if exact or base else ENDPOINT_KEY
+    source = own_variable if exact else "OTEL_EXPORTER_OTLP_ENDPOINT" if base else ENDPOINT_KEY
     if protocol == GRPC:
         url = endpoint if "://" in endpoint else f"{'http' if insecure else 'https'}://{endpoint}"
         if "@" in urlsplit(url).netloc:
@@ -403,9 +456,10 @@ def _endpoint(read: _Reader, protocol: str) -> tuple[str | None, str | None]:
     path = parts.path.rstrip("/")
     if exact:
         path = parts.path or "/"
-    elif base or not path.endswith(TRACES_PATH):
+    else:
         # The specification always appends the path to the general variable. Our key works either way.
-        path += TRACES_PATH
+        stem = path if base else path.removesuffix(TRACES_PATH)
+        path = stem + (TRACES_PATH if read.signal == "TRACES" else METRICS_PATH)
     return urlunsplit(parts._replace(path=path)), source
 
 
@@ -427,7 +481,7 @@ def _sample_ratio(read: _Reader) -> float:
     return 0.0 if sampler.endswith("always_off") else 1.0
 
 
-def _unknown(key: str, known: list[str]) -> str:
+def _unknown(key: str, known: set[str]) -> str:
     from difflib import get_close_matches
 
     close = get_close_matches(key.lower(), known, n=1)

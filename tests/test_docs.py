@@ -8,7 +8,7 @@ import pytest
 from hermes_tracing import settings
 from hermes_tracing.cli.main import add_commands
 from hermes_tracing.hermes.config import parse_config
-from hermes_tracing.model import names
+from hermes_tracing.model import metrics, names
 from tests.support.hermes import ROOT
 
 PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
@@ -27,16 +27,25 @@ def test_every_attribute_is_in_the_reference_and_no_other():
     assert {word for word in page if re.fullmatch(pattern, word)} == in_code
 
 
+def test_every_metric_is_in_the_reference_and_no_other():
+    rows = re.findall(
+        r"^\| `([a-z_.]+)` \| (Counter|Histogram|Gauge)",
+        (ROOT / "docs" / "metrics.md").read_text(),
+        re.MULTILINE,
+    )
+    assert dict(rows) == {name: metric.kind.name.title() for name, metric in metrics.BY_NAME.items()}
+
+
 def test_every_setting_and_variable_is_in_the_reference_and_no_other():
     asked = set()
 
     class Recording(dict):
         def get(self, key, default=None):
             asked.add(key)
-            return default
+            return True if key == "metrics" else default
 
     settings.read_settings(Recording(), Recording())
-    asked = {name.replace("_OTLP_TRACES_", "_OTLP_") for name in asked}
+    asked = {re.sub("_OTLP_(TRACES|METRICS)_(?!TEMPORALITY)", "_OTLP_", name) for name in asked}
     page = (ROOT / "docs" / "settings.md").read_text()
     rows = re.findall(r"^\|(?: `([a-z_]+)`)? \|(?: `(OTEL_\w+)` \|)?", page, re.MULTILINE)
     assert {name for row in rows for name in row if name} == asked

@@ -1,6 +1,6 @@
 """Check that the endpoint accepts OTLP, and look for common mistakes if it does not.
 
-Every probe is a request without spans, and goes only to the configured host and port.
+Every probe is a request without data, and goes only to the configured host and port.
 """
 
 import os
@@ -22,6 +22,12 @@ _TLS_FILES = ("certificate", "client_certificate", "client_key")
 
 
 def check_endpoint(settings: Settings) -> Iterator[Finding]:
+    yield from _check_spans(settings)
+    if settings.metrics:
+        yield _check_metrics(settings.metrics.connection)
+
+
+def _check_spans(settings: Settings) -> Iterator[Finding]:
     if not settings.endpoint:
         yield ok("endpoint", f"Spans stay on this machine, because {why_no_endpoint(settings)}.")
         return
@@ -39,6 +45,35 @@ def check_endpoint(settings: Settings) -> Iterator[Finding]:
     if settings.sample_ratio < 1:
         message = f"The sampler sends {settings.sample_ratio * 100:g}% of the traces."
         yield ok("sampler", message, settings.sample_ratio)
+
+
+def _check_metrics(connection: Settings) -> Finding:
+    if missing := missing_packages(connection):
+        message = f"Metrics cannot be sent, because these packages are not installed: {', '.join(missing)}."
+        return fault("metrics", message, how_to_install(), missing)
+    from hermes_tracing.export.sdk_metrics import encode
+
+    transport = open_transport(replace(connection, timeout=min(connection.timeout, _LONGEST_PROBE_SECONDS)))
+    answer = transport.send(encode([], 0, {}, is_delta=False))
+    # Some receivers refuse a request with no data, which still shows that they know the path.
+    if answer.failure in (None, Failure.BAD_BATCH):
+        return ok("metrics", f"{destination(connection)} answers requests for metrics.")
+    message = f"{destination(connection)} does not accept metrics: {answer.reason}. Spans are not affected."
+    return fault("metrics", message, metrics_fix_for(answer.failure, connection))
+
+
+def metrics_fix_for(failure: Failure | None, connection: Settings) -> str:
+    if failure is Failure.NOT_OTLP:
+        return (
+            "Some back ends, such as Jaeger, take only traces. Send to a Collector with a metrics pipeline, "
+            "point OTEL_EXPORTER_OTLP_METRICS_ENDPOINT elsewhere, or switch tracing.metrics off."
+        )
+    if failure in (Failure.UNAUTHORIZED, Failure.TLS, Failure.REDIRECT):
+        return fix_for(failure, connection)
+    return (
+        "Check the receiver and its log. The bundled Collector takes metrics only while Prometheus runs: "
+        "`docker compose --profile metrics up -d`. The counts are kept until then."
+    )
 
 
 def fix_for(failure: Failure | None, settings: Settings) -> str:

@@ -18,9 +18,10 @@ from hermes_tracing.store.span_rows import BATCH_SPANS, StoredSpan
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import guard
 
-# Names of the notes in the store that `doctor` reads.
+# Names of the notes in the store that `doctor` and the metrics read.
 LAST_FAILURE = "last_failure"
 LAST_REFUSAL = "last_refusal"
+REFUSALS = "refusals"
 PARTLY_REJECTED = "partly_rejected"
 LAST_REJECTION = "last_rejection"
 
@@ -159,6 +160,7 @@ class Sender:
         for span, reason in refused:
             with open_store(self._folder) as store, transaction(store):
                 span_rows.mark(store, [span], Delivery.REFUSED)
+                add_to_counter(store, REFUSALS, 1)
                 write_note(store, LAST_REFUSAL, reason)
                 write_note(store, _NEXT_RETRY, [time.time(), _FIRST_RETRY_SECONDS])
             report.refused += 1

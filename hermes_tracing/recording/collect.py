@@ -12,7 +12,8 @@ from itertools import takewhile
 from pathlib import Path
 
 from hermes_tracing.model.lineage import NewerFormatError
-from hermes_tracing.recording.journal import LOST, SESSION, START, lock_path, part_path
+from hermes_tracing.recording import metering
+from hermes_tracing.recording.journal import LOST, METERED, SESSION, START, lock_path, part_path
 from hermes_tracing.recording.replay import Replay, session_id_of
 from hermes_tracing.store import journal_rows, session_rows, span_rows, totals
 from hermes_tracing.store.database import Store, StoreWasCorruptError, add_to_counter, open_store, transaction
@@ -25,7 +26,7 @@ from hermes_tracing.util.guard import warn_once
 from hermes_tracing.util.locks import Lock
 from hermes_tracing.util.progress import Progress, silently
 
-LOST_RECORDS = "lost_records"
+LOST_RECORDS = journal_rows.LOST_RECORDS
 
 _PART_NAME = re.compile(r"(.+)\.(\d+)\.jsonl")
 _STEP_BYTES = 1_000_000
@@ -145,7 +146,7 @@ def _step(store: Store, folder: Folder, name: str, *, dead: bool) -> bool:
         if not unread:
             if dead and replay.open_spans:
                 replay.end_open_spans()
-                _save(store, name, part, offset, replay)
+                _save(store, folder, name, part, offset, replay)
             return False
         if unread[0] != part:
             part, offset = unread[0], 0
@@ -158,7 +159,7 @@ def _step(store: Store, folder: Folder, name: str, *, dead: bool) -> bool:
             part, offset, more = unread[1], 0, True
         if dead and not more:
             replay.end_open_spans()
-        _save(store, name, part, offset, replay)
+        _save(store, folder, name, part, offset, replay)
     Identities(folder).restore(replay.sessions)
     _remove(*[part_path(folder, name, number) for number in parts if number < part])
     return more
@@ -174,16 +175,20 @@ def _whole_lines(path: Path, offset: int) -> list[bytes]:
         return []
 
 
-def _save(store: Store, name: str, part: int, offset: int, replay: Replay) -> None:
+def _save(store: Store, folder: Folder, name: str, part: int, offset: int, replay: Replay) -> None:
     # A process repeats its last records in a new journal if its folder is replaced. They count only once.
     known = span_rows.stored_ids(store, [span.span_id for span in replay.finished])
     finished = [span for span in replay.finished if span.span_id not in known]
+    is_metered = name.endswith(METERED)
+    started = metering.new_sessions(store, replay.sessions) if is_metered else []
     session_rows.publish(store, replay.sessions)
     span_rows.add_spans(store, [identity.span() for identity in replay.sessions] + finished)
     add_to_counter(store, LOST_RECORDS, replay.lost)
     still_open = {key: (session_id_of(start), start) for key, start in replay.open_spans.items()}
     journal_rows.save(store, name, Position(part, offset, replay.last_ns, replay.source), still_open)
     totals.add_spans(store, finished)
+    if is_metered:
+        metering.count(store, folder.home, started + finished)
     active = {span.session_id for span in replay.finished} | {each for each, _ in still_open.values()}
     session_rows.enqueue(store, session_rows.Queue.TO_JUDGE, active)
 

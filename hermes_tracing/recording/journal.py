@@ -25,6 +25,9 @@ START = "start"
 END = "end"
 LOST = "lost"
 
+METERED = "-metered"
+"""Ends the name of a journal whose spans count in the metrics, whichever process collects them."""
+
 PART_BYTES = 4_000_000
 # A journal is split into part files. Stored parts are deleted, so they pile up only if the store is unusable.
 MAX_PARTS = 64
@@ -47,10 +50,16 @@ class Journal:
         self._header = _line([HEADER, VERSION, source])
         # Re-entrant, because a signal handler may end the process in the middle of an append.
         self._mutex = threading.RLock()
+        self.is_metered = False
+        """Set this before the first record."""
         self._forget()
 
+    @property
+    def _name(self) -> str:
+        return self._id + METERED if self.is_metered else self._id
+
     def _forget(self) -> None:
-        self._name = f"{os.getpid()}-{os.urandom(6).hex()}"
+        self._id = f"{os.getpid()}-{os.urandom(6).hex()}"
         self._lock: Lock | None = None
         self._descriptor: int | None = None
         self._part = 0

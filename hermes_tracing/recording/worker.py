@@ -1,6 +1,6 @@
-"""Background threads for one home. They move journals into the store, and send the stored spans.
+"""Background threads for one home. They move journals into the store, and send spans and metrics.
 
-Each of the two jobs has its own thread, so an endpoint that hangs does not delay storing.
+Each job has its own thread, so an endpoint that hangs delays none of the others.
 """
 
 import random
@@ -9,16 +9,23 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING
 
+from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording.collect import collect, live_journal_sizes, remove_leftovers, trim_journals
 from hermes_tracing.recording.fork_gate import holding_forks
 from hermes_tracing.recording.journal import LOST, Journal
+from hermes_tracing.recording.recorder import describe_source
 from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import StoreError, StoreWasCorruptError, open_store, read_note, write_note
 from hermes_tracing.store.retention import enforce_limits
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import guard, recovered, warn_once
+
+if TYPE_CHECKING:
+    from hermes_tracing.export.metrics_sender import MetricsSender
 
 POLL_SECONDS = 1.0
 _CLEAN_UP_SECONDS = 60.0
@@ -26,6 +33,12 @@ _SWEEP_SECONDS = 86_400
 _LAST_SWEEP = "last_sweep"
 _IDLE_SEND_SECONDS = 30.0
 _MAX_BACKOFF_SECONDS = 60.0
+
+
+def open_metrics_sender(folder: Folder, settings: Settings) -> "MetricsSender":
+    from hermes_tracing.export.metrics_sender import MetricsSender
+
+    return MetricsSender(folder, settings, describe_source(settings, {}), profile_name(folder.home))
 
 
 class Worker:
@@ -38,7 +51,13 @@ class Worker:
         self._finishing = threading.Event()
         self._collected_last = threading.Event()
         self._new_spans = threading.Event()
-        jobs = [self._collect_loop, *([self._send_loop] if settings.endpoint else [])]
+        self._collected_first = threading.Event()
+        jobs = [self._collect_loop]
+        if settings.endpoint:
+            jobs.append(self._send_loop)
+        if settings.metrics:
+            journal.is_metered = True
+            jobs.append(partial(self._metrics_loop, settings.metrics.interval))
         self._threads = [threading.Thread(target=job, name="hermes-tracing", daemon=True) for job in jobs]
 
     def start(self) -> None:
@@ -70,6 +89,7 @@ class Worker:
             if last:
                 self._collected_last.set()
                 self._new_spans.set()
+            self._collected_first.set()
             if time.monotonic() >= clean_up_at:
                 clean_up_at = time.monotonic() + _CLEAN_UP_SECONDS
                 with guard, self._warn_on_disk_errors():
@@ -134,6 +154,24 @@ class Worker:
                 if last:
                     return
                 backoff = 0 if done else min(_MAX_BACKOFF_SECONDS, backoff * 2 or POLL_SECONDS)
+
+    def _metrics_loop(self, interval: float) -> None:
+        with guard:
+            self._collected_first.wait()
+            with holding_forks():
+                sender = open_metrics_sender(self._folder, self._settings)
+            topic = f"metrics {self._folder.path}"
+            while True:
+                last = self._collected_last.is_set()
+                with guard, self._warn_on_disk_errors():
+                    report = sender.send(wait=self._deadline - time.monotonic() if last else 0)
+                    if report.problem:
+                        warn_once(topic, f"{report.problem} They are still counted; see {self._doctor}.")
+                    elif report.sent:
+                        recovered(topic)
+                if last:
+                    return
+                self._collected_last.wait(interval)
 
     @contextmanager
     def _warn_on_disk_errors(self) -> Iterator[None]:

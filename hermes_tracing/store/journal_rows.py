@@ -9,6 +9,9 @@ from hermes_tracing.model.spans import Source
 
 Store = sqlite3.Connection
 
+LOST_RECORDS = "lost_records"
+"""The note that counts the records which could not be written or read."""
+
 
 class Position(NamedTuple):
     part: int = 0

@@ -206,6 +206,18 @@ CREATE TABLE people (
     name TEXT NOT NULL
 ) WITHOUT ROWID;
 
+-- The values are JSON: see model/metrics.py.
+CREATE TABLE metric_series (
+    name TEXT NOT NULL,
+    labels TEXT NOT NULL,
+    start_ns INTEGER NOT NULL,
+    changed_ns INTEGER NOT NULL,
+    total TEXT NOT NULL,
+    offered TEXT NOT NULL,       -- the latest total that may have reached the endpoint
+    acknowledged TEXT NOT NULL,  -- the latest that is known to have
+    UNIQUE (name, labels)
+);
+
 -- Work that is left for the next command. Keeping it here means that an interrupted command loses none.
 CREATE TABLE to_judge (session_id TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE to_place (session_id TEXT PRIMARY KEY) WITHOUT ROWID;

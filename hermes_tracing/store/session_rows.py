@@ -121,6 +121,11 @@ def is_traced(store: Store, session_id: str) -> bool:
     return bool(store.execute(query, (session_id, Provenance.TRACED.value)).fetchone())
 
 
+def cron_job_of(store: Store, session_id: str) -> str | None:
+    row = store.execute("SELECT cron_job FROM sessions WHERE id = ?", (session_id,)).fetchone()
+    return row[0] if row else None
+
+
 def is_running(store: Store, session_id: str) -> bool:
     return bool(store.execute("SELECT 1 FROM open_spans WHERE session_id = ?", (session_id,)).fetchone())
 

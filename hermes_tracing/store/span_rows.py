@@ -115,6 +115,13 @@ def count(store: Store, delivery: Delivery | None = None) -> int:
     return int(store.execute(f"SELECT count(*) FROM spans {condition}").fetchone()[0])
 
 
+def waiting_since(store: Store) -> int | None:
+    """When the oldest waiting span was stored."""
+    query = f"SELECT stored_ns FROM spans WHERE delivery = {Delivery.WAITING} ORDER BY seq LIMIT 1"
+    row = store.execute(query).fetchone()
+    return row[0] if row else None
+
+
 def is_intact(store: Store) -> bool:
     return bool(store.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok")
 

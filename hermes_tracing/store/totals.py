@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.edits import Edit, edits_in, label
@@ -95,6 +95,19 @@ def add_spans(store: Store, spans: Sequence[Span]) -> None:
     store.executemany(_ADD_USAGE, calls)
     store.executemany("INSERT OR IGNORE INTO tool_calls VALUES (?, ?, ?, ?, ?, ?)", tools)
     store.executemany(_ADD_TOOL_USE, ((row[0], CountedBy.US, row[3], row[5] is not None) for row in tools))
+
+
+def charges_by_span(store: Store, spans: Sequence[Span]) -> dict[str, Charge]:
+    """What ``add_spans`` counts for each of the model calls among these."""
+    turns = _Turns(store, spans)
+    rows = ((span, _usage_row(span, turns.around(span))) for span in spans if span.operation == names.CHAT)
+    return {span.span_id: Charge(span.start_ns, row[2], row[3], Spend(*row[6:])) for span, row in rows}
+
+
+def has_traced_work(store: Store, session_id: str) -> bool:
+    query = """SELECT 1 FROM sessions WHERE id = :id AND turns
+               UNION ALL SELECT 1 FROM usage WHERE session_id = :id AND counted_by != :hermes"""
+    return bool(store.execute(query, {"id": session_id, "hermes": CountedBy.HERMES}).fetchone())
 
 
 def add_edits(
@@ -194,7 +207,7 @@ def _add_turn(store: Store, span: Span) -> None:
         store.execute("REPLACE INTO people VALUES (?, ?)", (person, name))
 
 
-def _usage_row(span: Span, turn: Attributes) -> tuple[object, ...]:
+def _usage_row(span: Span, turn: Attributes) -> tuple[Any, ...]:
     get = span.attributes.get
     cost, status, error = get(names.COST_USD), get(names.COST_STATUS), span.error_type
     priced = isinstance(cost, int | float) and 0 <= cost < _IMPLAUSIBLE

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from .programs import Collector, Jaeger, MissingProgram, program
+from .programs import Collector, Jaeger, MissingProgram, Prometheus, program
 
 
 def require(name: str) -> Path:
@@ -38,3 +38,16 @@ def collector(tmp_path_factory: pytest.TempPathFactory, jaeger: Jaeger) -> Itera
     with Collector(tmp_path_factory.mktemp("collector"), jaeger) as server:
         yield server
     print(server.log())
+
+
+@pytest.fixture
+def prometheus(tmp_path_factory: pytest.TempPathFactory, collector: Collector) -> Iterator[Prometheus]:
+    require("prometheus")
+    with Prometheus(tmp_path_factory.mktemp("prometheus"), collector.prometheus_port) as server:
+        yield server
+    print(server.log())
+
+
+@pytest.fixture
+def promtool() -> Path:
+    return require("promtool")

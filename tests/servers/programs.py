@@ -1,4 +1,4 @@
-"""The real Collector and Jaeger, running the shipped configs on loopback.
+"""The real Collector, Jaeger and Prometheus, running the shipped configs on loopback.
 
 Only addresses and folders differ from what Compose runs, and they are set through the configs' own
 variables. Nothing here imports pytest, because docs/screenshot.py uses these classes too.
@@ -7,6 +7,7 @@ variables. Nothing here imports pytest, because docs/screenshot.py uses these cl
 import json
 import os
 import random
+import shutil
 import socket
 import subprocess
 import time
@@ -14,6 +15,7 @@ import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -24,6 +26,7 @@ T = TypeVar("T")
 PROJECT = Path(__file__).resolve().parents[2]
 COMPOSE_FILE = PROJECT / "docker-compose.yml"
 COLLECTOR_CONFIG = PROJECT / "collector-config.yaml"
+ALERT_RULES = PROJECT / "alert-rules.yaml"
 LOOPBACK = "127.0.0.1"
 
 # A proxy named in the developer's environment must not get requests meant for loopback.
@@ -209,11 +212,44 @@ class Jaeger(Server):
         return traces
 
 
+class Prometheus(Server):
+    """Prometheus with the flags, the config and the rules that docker-compose.yml gives it."""
+
+    def __init__(self, folder: Path, port: int) -> None:
+        self.url = f"http://{LOOPBACK}:{port}"
+        compose = yaml.safe_load(COMPOSE_FILE.read_text(encoding="utf-8"))
+        flags = [
+            flag.replace("=/etc/prometheus", f"={folder}").replace("=/prometheus", f"={folder}/data")
+            for flag in compose["services"]["prometheus"]["command"]
+        ]
+        super().__init__(
+            [program("prometheus"), *flags, f"--web.listen-address={LOOPBACK}:{port}"], folder, [port], {}
+        )
+        config = yaml.safe_load(compose["configs"]["prometheus"]["content"])
+        config["global"]["evaluation_interval"] = "1s"  # so that a test need not wait for its alert
+        (folder / "prometheus.yml").write_text(yaml.safe_dump(config), encoding="utf-8")
+        shutil.copy(ALERT_RULES, folder)
+
+    def start(self) -> None:
+        def is_ready() -> bool:
+            with suppress(urllib.error.HTTPError):
+                return bool(self.query("vector(1)"))
+            return False
+
+        super().start()
+        wait_until(is_ready, "Prometheus to open its storage")
+
+    def query(self, expression: str) -> list[tuple[dict[str, str], float]]:
+        """The labels and the value of each result."""
+        answer = fetch_json(f"{self.url}/api/v1/query?{urllib.parse.urlencode({'query': expression})}")
+        return [(each["metric"], float(each["value"][1])) for each in answer["data"]["result"]]
+
+
 class Collector(Server):
-    """A Collector with collector-config.yaml, exporting to `jaeger`."""
+    """A Collector with collector-config.yaml, exporting to `jaeger`, and metrics to `prometheus_port`."""
 
     def __init__(self, folder: Path, jaeger: Jaeger) -> None:
-        http, grpc = free_port(), free_port()
+        http, grpc, self.prometheus_port = free_port(), free_port(), free_port()
         # Base URLs, as OTEL_EXPORTER_OTLP_ENDPOINT takes them.
         self.http_endpoint = f"http://{LOOPBACK}:{http}"
         self.grpc_endpoint = f"http://{LOOPBACK}:{grpc}"
@@ -225,6 +261,7 @@ class Collector(Server):
                 "COLLECTOR_HTTP_ADDRESS": f"{LOOPBACK}:{http}",
                 "COLLECTOR_GRPC_ADDRESS": f"{LOOPBACK}:{grpc}",
                 "COLLECTOR_JAEGER_URL": jaeger.http_endpoint,
+                "COLLECTOR_PROMETHEUS_URL": f"http://{LOOPBACK}:{self.prometheus_port}",
                 "COLLECTOR_DATA_DIR": str(folder / "data"),
             },
         )

@@ -20,7 +20,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import Link, StatusCode, set_span_in_context
 
-from .programs import COLLECTOR_CONFIG, COMPOSE_FILE, PROJECT, Collector, Jaeger
+from .programs import ALERT_RULES, COLLECTOR_CONFIG, COMPOSE_FILE, PROJECT, Collector, Jaeger
 
 
 @pytest.fixture(autouse=True)
@@ -31,9 +31,10 @@ def _no_ambient_settings(monkeypatch: pytest.MonkeyPatch) -> None:
 
 
 @pytest.fixture
-def compose(docker_compose: Path) -> dict[str, Any]:
-    """The Compose file as Compose itself understands it."""
-    command = [str(docker_compose), "--file", str(COMPOSE_FILE), "config", "--format", "json"]
+def compose(docker_compose: Path, request: pytest.FixtureRequest) -> dict[str, Any]:
+    """The Compose file as Compose itself understands it, with the options that a test may pass."""
+    options = getattr(request, "param", [])
+    command = [str(docker_compose), "--file", str(COMPOSE_FILE), *options, "config", "--format", "json"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
     assert (done.returncode, done.stderr) == (0, "")
     model: dict[str, Any] = json.loads(done.stdout)
@@ -104,6 +105,20 @@ def test_ports_are_published_on_loopback_only(compose: dict[str, Any]) -> None:
         ("collector", "127.0.0.1", 4318, 4318),
         ("jaeger", "127.0.0.1", 16686, 16686),
     }
+
+
+@pytest.mark.parametrize("compose", [["--profile", "metrics"]], indirect=True)
+def test_the_metrics_profile_adds_prometheus_with_the_rules(compose: dict[str, Any]) -> None:
+    prometheus = compose["services"]["prometheus"]
+    assert [(port["host_ip"], port["target"]) for port in prometheus["ports"]] == [("127.0.0.1", 9090)]
+    assert (
+        defaults(COLLECTOR_CONFIG.read_text("utf-8"))["COLLECTOR_PROMETHEUS_URL"] == "http://prometheus:9090"
+    )
+    (config,) = prometheus["configs"]
+    (folder,) = mounts(prometheus, "volume")
+    assert {f"--config.file={config['target']}", f"--storage.tsdb.path={folder}"} < set(prometheus["command"])
+    (rules,) = yaml.safe_load(compose["configs"][config["source"]]["content"])["rule_files"]
+    assert mounts(prometheus, "bind") == {str(Path(config["target"]).with_name(rules)): str(ALERT_RULES)}
 
 
 def test_images_are_pinned_to_the_versions_tested_here(compose: dict[str, Any]) -> None:

@@ -194,6 +194,7 @@ def test_the_sdk_can_be_disabled():
         (True, "tracing is ignored: it must be a section"),
         ({"drop_attributes": ["session.type"]}, "the lineage is always sent"),
         ({"drop_attributes": ["gen_ai.*"]}, "list each attribute in full"),
+        ({"metrics": True}, "it needs tracing.endpoint"),
         ({"client_key": "a"}, "it needs tracing.client_certificate"),
         ({"sampler_arg": 0.1}, "it needs the sampler traceidratio"),
         ({"headers": {"x-version": 1.10}}, "plain ASCII text"),
@@ -311,3 +312,35 @@ def test_with_a_broken_config_the_variables_still_count(home, monkeypatch):
     settings = read_home_config(home.path).settings
     assert settings.service_name == "shell"
     assert "config.yaml is ignored: it is not valid YAML (line 2" in settings.problems[0]
+
+
+ON = {"endpoint": "http://a/otel/v1/traces", "metrics": True}
+
+
+@pytest.mark.parametrize(
+    ("section", "environ", "endpoint"),
+    [
+        ({"endpoint": "http://a"}, {}, None),
+        (ON, {}, "http://a/otel/v1/metrics"),
+        (ON, {"OTEL_METRICS_EXPORTER": "none"}, None),
+        ({}, {"OTEL_METRICS_EXPORTER": "otlp"}, None),
+        ({"endpoint": "http://a"}, {"OTEL_METRICS_EXPORTER": "otlp"}, "http://a/v1/metrics"),
+        (ON, {"OTEL_TRACES_EXPORTER": "none"}, "http://a/otel/v1/metrics"),
+        (ON, {OTLP + "TRACES_ENDPOINT": "http://b"}, "http://a/otel/v1/metrics"),
+        (ON, {OTLP + "ENDPOINT": "http://b"}, "http://b/v1/metrics"),
+        (ON, {OTLP + "ENDPOINT": "http://b", OTLP + "METRICS_ENDPOINT": "http://c/x"}, "http://c/x"),
+    ],
+)
+def test_where_metrics_go(section, environ, endpoint):
+    metrics = valid(section, **environ).metrics
+    assert (metrics and metrics.connection.endpoint) == endpoint
+
+
+def test_each_signal_has_its_own_variables_and_a_shared_mistake_is_named_once():
+    environ = {OTLP + "TRACES_HEADERS": "a=1", OTLP + "METRICS_PROTOCOL": "grpc", OTLP + "TIMEOUT": "soon"}
+    environ |= {OTLP + "METRICS_TEMPORALITY_PREFERENCE": "Delta", "OTEL_METRIC_EXPORT_INTERVAL": "500"}
+    settings = read_settings(ON | {"headers": {"b": "2"}}, environ)
+    connection, is_delta, interval = settings.metrics
+    assert (settings.protocol, settings.headers) == ("http/protobuf", {"a": "1"})
+    assert (connection.protocol, connection.headers, is_delta, interval) == ("grpc", {"b": "2"}, True, 0.5)
+    assert len(settings.problems) == 1

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
@@ -75,14 +76,53 @@ def decode(body):
     ]
 
 
+@dataclass
+class ReceivedPoint:
+    name: str
+    labels: dict
+    value: float  # a histogram's count
+    start_ns: int
+    time_ns: int
+    is_delta: bool
+    resource: dict
+    message: object
+
+
+def decode_metrics(body):
+    points = []
+    for group in ExportMetricsServiceRequest.FromString(body).resource_metrics:
+        for metric in (metric for scope in group.scope_metrics for metric in scope.metrics):
+            kind = metric.WhichOneof("data")
+            data = getattr(metric, kind)
+            points += [
+                ReceivedPoint(
+                    metric.name,
+                    _attributes(point.attributes),
+                    getattr(point, "count" if kind == "histogram" else point.WhichOneof("value")),
+                    point.start_time_unix_nano,
+                    point.time_unix_nano,
+                    getattr(data, "aggregation_temporality", 0) == 1,
+                    _attributes(group.resource.attributes),
+                    point,
+                )
+                for point in data.data_points
+            ]
+    return points
+
+
 class Receiver:
     """Accepts everything, unless `intercept(request, peer)` answers first.
 
     `peer` is the HTTP handler or the gRPC context. Over HTTP, return True after answering through
     `peer.answer(...)`. Over gRPC, call `peer.abort(...)` or return a response message. None accepts.
+
+    Like Jaeger it takes no metrics, unless `takes_metrics`. Then `intercept_metrics` may answer first.
     """
 
     def __init__(self, ssl_context=None, grpc_credentials=None):
+        self.takes_metrics = False
+        self.metric_requests = []  # each a list of points, whether it was accepted or not
+        self.intercept_metrics = lambda points, peer: None
         self.requests = []
         self.accepted = []
         self.intercept = lambda request, peer: None
@@ -110,9 +150,13 @@ class Receiver:
 
         if not self._grpc:
             self._grpc = grpc.server(ThreadPoolExecutor(8))
-            methods = {"Export": grpc.unary_unary_rpc_method_handler(self._export)}
-            service = "opentelemetry.proto.collector.trace.v1.TraceService"
-            self._grpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, methods)])
+            services = {"trace.v1.TraceService": self._export}
+            if self.takes_metrics:
+                services["metrics.v1.MetricsService"] = lambda *call: self.receive_metrics(*call) or b""
+            for name, export in services.items():
+                methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
+                service = f"opentelemetry.proto.collector.{name}"
+                self._grpc.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, methods)])
             if self._grpc_credentials:
                 port = self._grpc.add_secure_port("127.0.0.1:0", self._grpc_credentials)
             else:
@@ -133,6 +177,10 @@ class Receiver:
             self.accepted += request.spans
         return answer
 
+    def receive_metrics(self, body, peer):
+        self.metric_requests.append(points := decode_metrics(body))
+        return self.intercept_metrics(points, peer)
+
     @property
     def spans(self):
         """Each accepted span once, oldest first. Fails if an id came with two contents."""
@@ -150,6 +198,9 @@ class _Handler(BaseHTTPRequestHandler):
         length = int(self.headers.get("content-length", 0))
         body = self.rfile.read(length)
         if len(body) < length:  # the sender was killed
+            return
+        if self.path == "/v1/metrics" and self.server.receiver.takes_metrics:
+            self.server.receiver.receive_metrics(body, self) or self.answer(200)
             return
         if self.path != "/v1/traces":
             self.answer(404)

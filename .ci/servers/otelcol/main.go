@@ -5,6 +5,7 @@ package main
 import (
 	"log"
 
+	"github.com/open-telemetry/opentelemetry-collector-contrib/exporter/prometheusremotewriteexporter"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/extension/storage/filestorage"
 	"github.com/open-telemetry/opentelemetry-collector-contrib/processor/transformprocessor"
 	"go.opentelemetry.io/collector/component"
@@ -27,11 +28,12 @@ func components() (otelcol.Factories, error) {
 	limiter := memorylimiterprocessor.NewFactory()
 	transform := transformprocessor.NewFactory()
 	http := otlphttpexporter.NewFactory()
+	prometheus := prometheusremotewriteexporter.NewFactory()
 	storage := filestorage.NewFactory()
 	return otelcol.Factories{
 		Receivers:  map[component.Type]receiver.Factory{otlp.Type(): otlp},
 		Processors: map[component.Type]processor.Factory{limiter.Type(): limiter, transform.Type(): transform},
-		Exporters:  map[component.Type]exporter.Factory{http.Type(): http},
+		Exporters:  map[component.Type]exporter.Factory{http.Type(): http, prometheus.Type(): prometheus},
 		Extensions: map[component.Type]extension.Factory{storage.Type(): storage},
 		Telemetry:  otelconftelemetry.NewFactory(),
 	}, nil

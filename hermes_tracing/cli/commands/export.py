@@ -10,13 +10,14 @@ from hermes_tracing.cli.homes import existing_home
 from hermes_tracing.cli.main import CommandError, UsageError
 from hermes_tracing.cli.render.output import complain, say
 from hermes_tracing.cli.render.progress import Meter
-from hermes_tracing.cli.sending import count_spans, pause_asked, send
+from hermes_tracing.cli.sending import GIVE_UP_SECONDS, count_spans, pause_asked, send
 from hermes_tracing.doctor.advice import command_line, left_out_by_sampler, nowhere_to_send
 from hermes_tracing.export import install_command, missing_packages
 from hermes_tracing.export.sender import Report
 from hermes_tracing.hermes.config import read_home_config
 from hermes_tracing.model.spans import Span
 from hermes_tracing.recording.collect import collect, collect_for_command
+from hermes_tracing.recording.worker import open_metrics_sender
 from hermes_tracing.settings import Settings
 from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import open_store, read_store, transaction
@@ -36,13 +37,28 @@ def run(options: argparse.Namespace) -> int:
     if options.file is not None:
         return _write(folder, settings, options.file)
     require_own(folder.path)
-    if not settings.endpoint:
+    if not (settings.endpoint or settings.metrics):
         raise CommandError(nowhere_to_send(existing_home(options), settings))
     collect(folder)
     if options.all and folder.store.exists():
         with open_store(folder) as store, transaction(store):
             span_rows.mark_all_waiting(store)
-    return _summarize(options, folder, settings, send(folder, settings))
+    code = _summarize(options, folder, settings, send(folder, settings)) if settings.endpoint else 0
+    return max(code, _send_metrics(folder, settings)) if settings.metrics else code
+
+
+def _send_metrics(folder: Folder, settings: Settings) -> int:
+    if not folder.store.exists():
+        say("No metrics have been counted yet")
+        return 0
+    sender = open_metrics_sender(folder, settings)
+    report = sender.send(wait=GIVE_UP_SECONDS)
+    if report.sent:
+        say(f"Sent the metrics to {sender.address}")
+        return 0
+    cause = report.problem or "another process is sending the metrics, but makes no progress."
+    complain(f"{cause} {command_line(folder.home, 'doctor')} looks for the cause.")
+    return 1
 
 
 def _write(folder: Folder, settings: Settings, name: str) -> int:

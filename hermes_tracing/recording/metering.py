@@ -1,0 +1,113 @@
+"""Add newly collected spans to the metrics.
+
+This runs in the transaction that stores the spans, so each one counts once, whatever is later killed,
+sampled out or sent again.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, lru_cache, partial
+from operator import add
+from pathlib import Path
+
+from hermes_tracing.model import metrics, names
+from hermes_tracing.model.edits import edits_in, label
+from hermes_tracing.model.lineage import Identity
+from hermes_tracing.model.metrics import Metric, Point, Value
+from hermes_tracing.model.spans import Span
+from hermes_tracing.model.values import Attributes
+from hermes_tracing.settings import Price
+from hermes_tracing.store import metric_rows, session_rows, span_rows, totals
+from hermes_tracing.store.database import Store
+from hermes_tracing.store.totals import Charge
+from hermes_tracing.util import clock
+
+_OUTCOMES = {None: "ok", names.INTERRUPTED: "interrupted", names.PROCESS_ENDED: "interrupted"}
+
+
+def new_sessions(store: Store, identities: Sequence[Identity]) -> list[Span]:
+    """The spans of the sessions that began just now. Call this before they are stored.
+
+    A process also journals each session that it resumes, whose span may have expired since.
+    """
+    stored = span_rows.stored_ids(store, [identity.span_id for identity in identities])
+    return [
+        identity.span()
+        for identity in {identity.span_id: identity for identity in identities}.values()
+        if identity.segment == 1
+        and not identity.lineage.is_reconstructed
+        and identity.span_id not in stored
+        and not totals.has_traced_work(store, identity.session_id)
+    ]
+
+
+def count(store: Store, home: Path, spans: Sequence[Span]) -> None:
+    job_of = cache(partial(session_rows.cron_job_of, store))
+    charges = totals.charges_by_span(store, spans)
+    prices = _prices(home) if charges else {}
+    sums: dict[tuple[str, tuple[tuple[str, object], ...]], Value] = {}
+    for span in spans:
+        session = _labels(span, names.SESSION_TYPE, names.ORIGIN) | {names.CRON_JOB: job_of(span.session_id)}
+        for metric, labels, value, _ in _measure(span, charges.get(span.span_id), prices):
+            key = (metric.name, (*session.items(), *labels.items()))
+            sums[key] = list(map(add, sums[key], value)) if key in sums else value
+    for (name, pairs), value in sums.items():
+        metric_rows.increase(store, metrics.BY_NAME[name], {key: text for key, text in pairs if text}, value)
+
+
+def _measure(span: Span, charge: Charge | None, prices: Mapping[str, Price]) -> Iterator[Point]:
+    if charge:
+        yield from _measure_call(span, charge, prices.get(charge.model or ""))
+    elif span.operation == names.SESSION:
+        yield Point(metrics.SESSIONS, {}, [1])
+    elif span.operation == names.TURN:
+        yield Point(metrics.TURNS, {metrics.TURN_OUTCOME: _OUTCOMES.get(span.error_type, "failed")}, [1])
+        yield _duration(metrics.TURN_DURATION, span, _labels(span, names.AGENT_NAME, names.REQUEST_MODEL))
+    elif span.operation == names.TOOL:
+        tool = _labels(span, names.TOOL_NAME)
+        yield _duration(metrics.TOOL_DURATION, span, tool)
+        for edit in edits_in(span.attributes):
+            if edit.certain:
+                yield Point(
+                    metrics.EDITS, tool | {metrics.EDIT_TARGET: "memory" if edit.memory else "skill"}, [1]
+                )
+
+
+def _measure_call(span: Span, charge: Charge, price: Price | None) -> Iterator[Point]:
+    labels = _labels(span, names.OPERATION, names.PROVIDER, names.REQUEST_MODEL)
+    labels[names.CALL_PURPOSE] = charge.purpose
+    spend = charge.spend
+    yield _duration(metrics.CALL_DURATION, span, labels)
+    for field, metric in metrics.TOKENS.items():
+        if tokens := getattr(spend, field):
+            yield Point(metric, labels | {metrics.TOKEN_MODALITY: "unknown"}, [tokens])
+    if price and spend.metered_calls:
+        yield Point(metrics.COST, labels, [price.cost_of(spend)])
+    elif spend.priced_calls:
+        yield Point(metrics.COST, labels, [float(spend.cost_usd)])
+    elif spend.unpriced_calls:
+        yield Point(metrics.UNPRICED_CALLS, labels, [1])
+
+
+def _duration(metric: Metric, span: Span, labels: Attributes) -> Point:
+    seconds = (span.end_ns - span.start_ns) / clock.SECOND
+    buckets = [0] * (len(metric.bounds) + 1)
+    buckets[bisect_left(metric.bounds, seconds)] = 1
+    return Point(metric, labels | _labels(span, names.ERROR_TYPE), [seconds, *buckets])
+
+
+def _labels(span: Span, *keys: str) -> Attributes:
+    return {key: label(span.attributes.get(key)) for key in keys}
+
+
+def _prices(home: Path) -> Mapping[str, Price]:
+    """From config.yaml rather than from a process's settings, since any process may be the one to collect."""
+    config = home / "config.yaml"
+    return _read_prices(home, config.stat().st_mtime_ns if config.exists() else None)
+
+
+@lru_cache(maxsize=16)
+def _read_prices(home: Path, _version: int | None) -> Mapping[str, Price]:
+    from hermes_tracing.hermes.config import read_home_config
+
+    return read_home_config(home).settings.prices
