@@ -58,7 +58,7 @@ class Lifetime:
         for thread in list(self.unfinished):
             if thread.is_alive():
                 thread.join(max(0, deadline - time.monotonic()))
-        for end in list(self.unfinished.values()):
+        for end in self.unfinished.copy().values():
             end()
 
     def _watch_process(self) -> None:

@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING
 from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording.collect import collect, live_journal_sizes, remove_leftovers, trim_journals
-from hermes_tracing.recording.fork_gate import holding_forks
 from hermes_tracing.recording.journal import LOST, Journal
 from hermes_tracing.recording.recorder import describe_source
 from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import StoreError, StoreWasCorruptError, open_store, read_note, write_note
 from hermes_tracing.store.retention import enforce_limits
 from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.fork_gate import holding_forks
 from hermes_tracing.util.guard import guard, recovered, warn_once
 
 if TYPE_CHECKING:

@@ -15,6 +15,7 @@ from hermes_tracing.store import migrations, schema, session_rows
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.util.files import create_once
 from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.fork_gate import holding_forks
 from hermes_tracing.util.guard import warn_once
 from hermes_tracing.util.locks import Lock
 from hermes_tracing.util.progress import Progress, silently
@@ -64,7 +65,7 @@ def open_store(folder: Folder, progress: Progress = silently) -> Iterator[Store]
             inode = folder.store.stat().st_ino
         except OSError as error:
             raise StoreError(f"cannot use {folder.store}: {error}") from error
-        with closing(_connect(folder.store, "mode=rw")) as store:
+        with holding_forks(), closing(_connect(folder.store, "mode=rw")) as store:
             version = _version(store, folder)
             for pragma in _WRITER_PRAGMAS:
                 store.execute(f"PRAGMA {pragma}")
@@ -86,7 +87,8 @@ def read_store(folder: Folder) -> Iterator[Store]:
         if folder.store.exists():
             # A reader of a WAL database creates files beside it, which a read-only folder forbids.
             frozen = not os.access(folder.path, os.W_OK) and not os.path.exists(f"{folder.store}-wal")
-            with closing(_connect(folder.store, "immutable=1" if frozen else "mode=ro")) as store:
+            options = "immutable=1" if frozen else "mode=ro"
+            with holding_forks(), closing(_connect(folder.store, options)) as store:
                 if _version(store, folder) > 0:
                     yield store
                     return

@@ -1,4 +1,4 @@
-"""A fork that comes while the worker is importing the exporter."""
+"""A fork that comes while the worker is importing the exporter, or is inside SQLite."""
 
 import textwrap
 
@@ -10,7 +10,7 @@ pytestmark = posix_only
 
 PAUSED_IN_MID_IMPORT = """
     import hermes_tracing
-    from hermes_tracing.recording import fork_gate
+    from hermes_tracing.util import fork_gate
 
     fork_gate.WAIT_SECONDS = 3600  # so that the outcome does not depend on the machine's speed
     paused, resumed = threading.Event(), threading.Event()
@@ -67,3 +67,34 @@ def test_a_subprocess_does_not_wait_for_the_import(hermes, receiver):
         """,
     )
     assert reported == {"status": 0}
+
+
+def test_a_child_can_open_a_database_however_busy_the_worker_is(hermes, receiver):
+    hermes.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = receiver.url
+    reported = hermes.python("""
+        import pathlib, signal, sqlite3
+        from hermes_tracing.store.database import open_store
+        from hermes_tracing.util.folder import Folder
+
+        def keep_using_the_store():
+            while True:
+                with open_store(Folder(pathlib.Path(os.environ["HERMES_HOME"]))) as store:
+                    # This allocates all the time, so it is often holding the lock of SQLite's allocator.
+                    store.execute('''WITH RECURSIVE n(i) AS (VALUES (1) UNION SELECT i + 1 FROM n LIMIT 3000)
+                                     SELECT max(hex(zeroblob(i))) FROM n''')
+                time.sleep(0.002)
+
+        threading.Thread(target=keep_using_the_store, daemon=True).start()
+        statuses = set()
+        for _ in range(200):
+            time.sleep(0.003)
+            if os.fork() == 0:
+                signal.alarm(10)
+                sqlite3.connect(":memory:").execute("SELECT 1")
+                os._exit(0)
+            statuses.add(os.waitstatus_to_exitcode(os.wait()[1]))
+            if statuses != {0}:
+                break
+        report(statuses=list(statuses))
+    """)
+    assert reported == {"statuses": [0]}
