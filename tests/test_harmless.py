@@ -24,6 +24,10 @@ from collections import defaultdict
 
 PACKAGE = os.path.dirname(hermes_tracing.__file__)
 DEEPEST = 6
+# The test's own way of making an agent must not depend on the functions that it breaks.
+from hermes_tracing.demo import agents
+config = agents.parse_config(agents.read_config_text(agents.Path(os.environ["HERMES_HOME"])))
+agents.parse_config, agents.read_config_text = lambda _: config, lambda _: ""
 converse("warm-up")  # Imports, and work that is done once.
 depths = defaultdict(set)
 

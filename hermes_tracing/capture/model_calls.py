@@ -59,9 +59,12 @@ def wrap_request_client(original: Function) -> Function:
     """
 
     def request_client(self: Any, *args: Any, **kwargs: Any) -> Any:
-        turn = turn_by_agent(self)
-        if turn and turn.traced.recorder.settings.share_context and not current_turn():
-            shared_context.make_current(turn.traced.recorder, turn.locate)
+        try:
+            turn = turn_by_agent(self)
+            if turn and turn.traced.recorder.settings.share_context and not current_turn():
+                shared_context.make_current(turn.traced.recorder, turn.locate)
+        except Exception as fault:
+            guard.report(fault)
         return original(self, *args, **kwargs)
 
     return request_client

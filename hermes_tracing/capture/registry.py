@@ -306,6 +306,7 @@ def _patch(owner_name: str, owner: object) -> None:
 
 def _replace_imported_copies(name: str, original: Function, wrapper: Function) -> None:
     """Hermes's modules import functions by name. Which modules do so changes from release to release."""
-    for module_name, module in list(sys.modules.items()):
+    # Unlike list(), copy() cannot be interrupted by an import on another thread.
+    for module_name, module in sys.modules.copy().items():
         if module_name.startswith(_HERMES_MODULES) and getattr(module, "__dict__", {}).get(name) is original:
             setattr(module, name, wrapper)

@@ -27,8 +27,10 @@ def wrap_run_conversation(original: Callable[..., Any]) -> Callable[..., Any]:
             turn = _begin(self, message, argument(args, kwargs, 2, "conversation_history"))
         # Set it even to None, because this thread may have inherited another agent's turn.
         token, step_token = running_turn.set(turn), running_step.set(None)
-        unshare = shared_context.make_current(turn.traced.recorder, turn.locate) if turn else None
-        result = error = None
+        unshare = result = error = None
+        with guard:
+            if turn and turn.traced.recorder.settings.share_context:
+                unshare = shared_context.make_current(turn.traced.recorder, turn.locate)
         try:
             result = original(self, *args, **kwargs)
             return result
