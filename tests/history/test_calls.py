@@ -76,7 +76,7 @@ CALLS = [
     call("no_such_thing_at_all"),
 ]
 # A transcript does not have these, or has them only for the whole session.
-LIVE_ONLY = ("session.", "hermes.session.", "gen_ai.conversation.", "gen_ai.agent.")
+LIVE_ONLY = ("session.", "hermes.session.", "hermes.profile", "gen_ai.conversation.", "gen_ai.agent.")
 
 
 def tool_calls(session):

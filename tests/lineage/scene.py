@@ -12,12 +12,14 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 
 from hermes_tracing.demo.model import Reply, ScriptedModel
-from tests.support.hermes import Hermes, wait_until
+from tests.support.hermes import HERMES_VERSION, Hermes, wait_until
 from tests.support.otlp import Receiver, assert_files_match, assert_well_formed
 
 NO_CUE = "no cue"
+TODO = "todo" if HERMES_VERSION < (0, 22) else "todo_list"
 TRACE, SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACEPARENT = f"00-{TRACE}-{SPAN}-01"
+HANDOFF = f"session=caller&root=caller&trace={TRACE}&span={SPAN}&call={SPAN}&since=1"
 BULK = "Words to fill the context with, so that compression has something to gain. " * 160
 _CUE = re.compile(r"<<([^<>]+)>>")
 _FIRST_TOKEN_COUNT = 1000
@@ -35,7 +37,7 @@ def delegate(*cues, **options):
 def fill_the_context(steps=6):
     """Bulky steps, the last of which reports a context so full that Hermes compresses it."""
     replies = [
-        replace(call("todo", todos=[{"id": "1", "content": f"step {n}", "status": "completed"}]), text=BULK)
+        replace(call(TODO, todos=[{"id": "1", "content": f"step {n}", "status": "completed"}]), text=BULK)
         for n in range(steps)
     ]
     return [*replies[:-1], replace(replies[-1], fresh_tokens=_NEARLY_FULL)]

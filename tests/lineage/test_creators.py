@@ -34,6 +34,10 @@ def scene(tmp_path_factory):
         with (hermes.home / "config.yaml").open("a") as file:
             file.write("toolsets: [hermes-cli, kanban]\n")
         scratch.write_config(hermes.home / "profiles" / "work", hermes.model_url, config)
+        # Older releases start every worker with this skill, which their wheels do not include.
+        skill = hermes.home / "profiles" / "work" / "skills" / "kanban-worker"
+        skill.mkdir(parents=True)
+        (skill / "SKILL.md").write_text("---\nname: kanban-worker\ndescription: Do the task.\n---\nDo it.\n")
         scene.plan = {
             "create": [
                 call(CRON_TOOL, action="create", schedule="every 1h", prompt="<<job>>", deliver="local"),

@@ -6,7 +6,7 @@ import pytest
 
 from hermes_tracing.hermes.home import path_of
 from tests.lineage.gateway import Irc, run_gateway
-from tests.lineage.scene import BULK, TRACE, TRACEPARENT, fill_the_context, lineage, open_scene
+from tests.lineage.scene import BULK, HANDOFF, TRACE, TRACEPARENT, fill_the_context, lineage, open_scene
 from tests.support.hermes import HERMES_VERSION
 from tests.support.otlp import assert_well_formed
 
@@ -30,7 +30,9 @@ def scene(tmp_path_factory):
         }
         irc = Irc(scene.hermes.home)
         connected = pool.submit(irc.accept)
-        with run_gateway(scene.hermes, irc.env | {"TRACEPARENT": TRACEPARENT}) as gateway:
+        with run_gateway(
+            scene.hermes, irc.env | {"TRACEPARENT": TRACEPARENT, "HERMES_TRACING_PARENT": HANDOFF}
+        ) as gateway:
             connected.result()
             assert gateway.ask("steady", "<<one>>")[0] == 200
             assert set(pool.map(gateway.ask, ["steady"] * 2, ["<<two>>", "<<three>>"])) == {(200, "steady")}
@@ -103,7 +105,8 @@ def test_odd_ids_are_kept_whole_and_stay_inside_our_folders(scene):
     assert not [path for path in (home / "sessions").iterdir() if path.is_dir()]
 
 
-def test_traceparent_is_ignored(scene):
+def test_the_command_that_started_the_gateway_is_ignored(scene):
+    assert lineage(scene.session("one")) == ("user", None, None)
     assert TRACE not in {span.trace_id for span in scene.spans}
     assert not scene.receiver.named("invoke_agent")[0].links
 

@@ -174,7 +174,7 @@ def test_live_spans_and_the_transcript_agree_about_tools(run):
 
 def test_a_side_question_is_a_marked_turn_that_leaves_the_file_alone(run):
     turns = spans_of(run, "main", "invoke_agent")
-    assert [turn.get("hermes.turn.cause") for turn in turns] == [None, "side_question"]
+    assert [turn.get("hermes.turn.cause") for turn in turns] == ["message", "side_question"]
     assert run.parent(run.calls("aside")[0]).span_id == turns[1].span_id
     assert "<<aside>>" not in str(run.hermes.files()["session_main.json"])
 

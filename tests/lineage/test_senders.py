@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from hermes_tracing.demo.story import SKILL, SKILL_TEXT
-from tests.lineage.scene import call, delegate, fill_the_context, open_scene
+from tests.lineage.scene import TODO, call, delegate, fill_the_context, open_scene
 
 pytestmark = pytest.mark.every_release
 
@@ -54,7 +54,7 @@ def scene(tmp_path_factory):
                 delegate("child"),
             ],
             "fill": fill_the_context(),
-            "reviewed": [call("todo")],
+            "reviewed": [call(TODO)],
         }
         scene.hermes.python(PROGRAM)
         scene.hermes.deliver()

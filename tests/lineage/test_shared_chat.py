@@ -93,7 +93,7 @@ def test_an_edit_is_blamed_on_whoever_asked_for_it(scene):
 
 def test_a_finished_process_is_not_taken_for_the_last_speaker(scene):
     turn = scene.turn("finished")
-    if HERMES_VERSION < (0, 15):  # The gateway words the notification in the middle of a function.
+    if HERMES_VERSION < (0, 17):  # The gateway words the notification in the middle of a function.
         assert _cause(turn) == (None, None)
     else:
         assert _cause(turn) == ("process_notification", "bob")

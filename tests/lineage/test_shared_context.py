@@ -22,6 +22,7 @@ tracer = trace.get_tracer("host")
 """
 PROGRAM = """
 import httpx, run_agent
+from tools import memory_tool
 from tools.registry import registry
 
 send = httpx.Client.send
@@ -42,10 +43,7 @@ def read_file(arguments, **_):
 
 registry._tools["read_file"].handler = read_file
 agent = new_agent()
-agent._memory_store = type("Store", (), {
-    "add": lambda *_, **__: tracer.start_span("own memory").end() or {"success": True},
-    "__getattr__": lambda *_: lambda *_, **__: None,
-})()
+memory_tool.memory_tool = lambda *_, **__: tracer.start_span("own memory").end() or "{}"
 with tracer.start_as_current_span("own first") as first:
     agent.run_conversation("<<first>>")
     assert trace.get_current_span() is first

@@ -27,7 +27,7 @@ CHANGES = (
     "reviews_get_a_copy",
     "inherited_methods",
 )
-DIFFERENT_IN_EACH_RUN = (".id", "_id", ".port")
+DIFFERENT_IN_EACH_RUN = (".id", "_id", ".port", ".time_to_first_chunk")
 ONLY_WITH_OPERATIONS = ("hermes.skill.names", "hermes.skill.actions")
 
 

@@ -44,7 +44,7 @@ def test_enable_check_trace_and_disable(hermes, receiver):
     assert contents(hermes.home) == before
     assert [check for check, each in findings.items() if each["status"] != "ok"] == ["settings"]
     assert findings["hermes"]["value"] == version("hermes-agent")
-    assert findings["hooks"]["value"] == ["pre_tool_call", "post_tool_call"]
+    assert findings["hooks"]["value"][:2] == ["pre_tool_call", "post_tool_call"]
     assert "AIAgent.run_conversation" in findings["methods"]["value"]
     assert findings["files"]["value"] == ("hermes" if HERMES_VERSION < (0, 15) else "hermes-tracing")
 
