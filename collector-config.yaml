@@ -33,6 +33,14 @@ processors:
       - set(span.status.message, Substring(span.status.message, 0, 60000, true))
         where Len(span.status.message) > 60000
 
+  # A child session begins after its parent's span has ended. Jaeger's page warns of clock skew for that,
+  # unless both spans have the same `ip`, which it takes as the name of their host.
+  transform/same_host:
+    error_mode: ignore
+    trace_statements:
+      - set(resource.attributes["ip"], resource.attributes["host.name"])
+        where resource.attributes["ip"] == nil and resource.attributes["host.name"] != nil
+
 exporters:
   otlp_http/jaeger:
     endpoint: ${env:COLLECTOR_JAEGER_URL:-http://jaeger:4318}
@@ -87,7 +95,7 @@ service:
   pipelines:
     traces:
       receivers: [otlp]
-      processors: [memory_limiter, transform/truncate]
+      processors: [memory_limiter, transform/truncate, transform/same_host]
       exporters: [otlp_http/jaeger]
     metrics:
       receivers: [otlp]

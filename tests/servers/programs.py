@@ -192,6 +192,11 @@ class Jaeger(Server):
         ]
         return sorted(spans, key=lambda span: span["start_ns"])
 
+    def as_shown(self, trace_id: str) -> dict[str, Any]:
+        """The trace as Jaeger's page gets it, after its adjustments and with its warnings."""
+        trace: dict[str, Any] = fetch_json(f"{self.url}/api/traces/{trace_id}")["data"][0]
+        return trace
+
     def wait_for_spans(self, trace_id: str, count: int, timeout: float = 60) -> list[dict[str, Any]]:
         """The trace's spans, once there are at least `count`."""
         try:

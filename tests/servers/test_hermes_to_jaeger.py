@@ -1,6 +1,7 @@
 """Real Hermes, through the real Collector, into real Jaeger."""
 
 import json
+import shlex
 import sys
 from collections import Counter
 from contextlib import contextmanager
@@ -8,10 +9,11 @@ from contextlib import contextmanager
 import pytest
 
 from hermes_tracing.demo import story
-from hermes_tracing.demo.model import ScriptedModel
+from hermes_tracing.demo.model import Reply, ScriptedModel
 from hermes_tracing.doctor.endpoint import check_endpoint
 from hermes_tracing.settings import read_settings
-from tests.support.hermes import Hermes
+from tests.lineage.scene import call, open_scene
+from tests.support.hermes import BIN, Hermes
 from tests.support.otlp import ReceivedSpan, assert_files_match, assert_well_formed, outline
 
 from .programs import wait_until
@@ -49,8 +51,6 @@ def in_jaeger(jaeger, hermes):
     spans = fetch()
     assert sorted(span["span_id"] for span in spans) == sorted(ids)
     for span in spans:
-        if span["end_ns"] == span["start_ns"] + 1:  # Jaeger stretches a span of no length to 1 ns.
-            span["end_ns"] -= 1
         span["is_error"] = span.pop("status") == "error"
         span["links"] = [span_id for _, span_id in span["links"]]
     return [ReceivedSpan(kind=0, **span) for span in spans]
@@ -63,7 +63,7 @@ def assert_the_manuals_searches_work(jaeger, spans):
         ({"session.id": cron["session.id"]}, cron),
         ({"session.parent_id": user["session.id"]}, user),
         ({"hermes.session.root_id": user["session.id"]}, user),
-        ({"hermes.skill.name": story.SKILL, "hermes.tool.changed": "true"}, user),
+        ({"hermes.skill.edited": story.SKILL}, user),
         ({"hermes.cron.job_id": cron["hermes.cron.job_id"]}, cron),
     ]:
         assert jaeger.search("hermes-agent", tags) == {root.trace_id}, tags
@@ -92,7 +92,8 @@ def test_the_whole_family_arrives_and_the_file_uploads(collector, jaeger, tmp_pa
             if reply.label in story.FRESH_TOKENS:
                 served[reply.label] += reply.fresh_tokens + reply.cache_read_tokens + reply.cache_write_tokens
         for span in spans:
-            traced[span["session.type"]] += span.get("gen_ai.usage.input_tokens", 0)
+            if not span.get("hermes.call.purpose"):  # `replies` leaves out auxiliary calls
+                traced[span["session.type"]] += span.get("gen_ai.usage.input_tokens", 0)
         assert traced == served
 
         uploaded = [span for trace in jaeger.transform(stored(hermes)[0]) for span in trace["spans"]]
@@ -144,3 +145,47 @@ def test_the_doctor_knows_the_real_ports_apart(collector, jaeger, monkeypatch):
     assert "This port speaks http/protobuf" in verdict(collector.http_endpoint, "grpc")
     assert "/v1/traces is added for you" in verdict(f"{collector.http_endpoint}/traces", "http/protobuf")
     assert "the address of an OTLP receiver" in verdict(jaeger.url, "http/protobuf")
+
+
+def test_a_late_review_and_a_nested_hermes_keep_their_times_and_get_no_warning(collector, jaeger, tmp_path):
+    with open_scene(tmp_path) as scene:
+        hermes = scene.hermes
+        tracing = {"endpoint": collector.http_endpoint, "service_name": "hermes-{type}"}
+        hermes.configure(approvals={"mode": "off"}, tracing=tracing)
+        # The cue is split, so that the parent's own transcript does not hold it.
+        nested = f"{shlex.quote(str(BIN / 'hermes'))} -z '<<''nested>>'"
+        scene.plan = {
+            "parent": [call("terminal", command=nested)],
+            "review of parent": [Reply("Nothing to save.", seconds=1.5)],
+        }
+        hermes.python("""
+            agent = new_agent(session_id="parent", enabled_toolsets=["terminal", "skills"])
+            agent._skill_nudge_interval = 1
+            agent.run_conversation("<<parent>>")
+            wait_for_background_agents()
+        """)
+        hermes.tracing("export")
+        spans = in_jaeger(jaeger, hermes)
+        groups = json.loads(stored(hermes)[0])["resourceSpans"]
+    recorded = [span for group in groups for scope in group["scopeSpans"] for span in scope["spans"]]
+
+    assert outline(spans, "session ") == ["session user", "  session subagent", "  session review_agent"]
+    turns = {span["session.type"]: span for span in spans if span.name.startswith("invoke_agent")}
+    assert turns["review_agent"].end_ns > turns["user"].end_ns + 1e9
+    trace = jaeger.as_shown(spans[0].trace_id)
+    assert [each["warnings"] for each in (trace, *trace["spans"]) if each["warnings"]] == []
+    assert {
+        span["spanID"]: (
+            span["startTime"],
+            [each["spanID"] for each in span["references"] if each["refType"] == "CHILD_OF"],
+            trace["processes"][span["processID"]]["serviceName"],
+        )
+        for span in trace["spans"]
+    } == {
+        span["spanId"]: (
+            int(span["startTimeUnixNano"]) // 1000,
+            [span["parentSpanId"]] if span.get("parentSpanId") else [],
+            next(f"hermes-{each['session.type']}" for each in spans if each.span_id == span["spanId"]),
+        )
+        for span in recorded
+    }
