@@ -3,9 +3,9 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null \
 	&& echo $$python && break; done)
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile --ignore tests/servers --ignore tests/install
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: demo test test-slow lint test-servers test-install test-hermes test-matrix test-releases bench
+.PHONY: demo test test-slow lint test-servers test-web test-sqlite test-install test-hermes test-matrix test-releases bench
 
 demo: .venv/.has-demo
 	@$(BIN)/hermes-tracing demo $(if $(ENDPOINT),--endpoint $(ENDPOINT))
@@ -17,16 +17,24 @@ test: .venv/.has-test
 test-slow: .venv/.has-test
 	$(PYTEST) -m slow
 
-lint: .venv/.has-lint
+lint: .venv/.has-lint .venv/.has-browser
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# A real Collector and Jaeger, built from source the first time.
+# A real Collector, Jaeger and Prometheus. The first two are built from source the first time.
 test-servers: .venv/.has-test
 	.ci/servers/build
-	$(BIN)/pytest tests/servers
+	$(PYTEST) tests/servers
+
+# The web page in real Chromium, which must be on the PATH.
+test-web: .venv/.has-test .venv/.has-browser
+	$(BIN)/pytest tests/web
+
+# The store and the queries on the oldest SQLite.
+test-sqlite: .venv/.has-test
+	.ci/old-sqlite
 
 # Installs as a plugin folder, from a wheel and from a git URL, each in a new environment.
 test-install: .venv/.has-test

@@ -56,7 +56,7 @@ def run(setup: Setup) -> tuple[bool, str]:
         opentelemetry = _output(
             python, "-c", "from opentelemetry.sdk.version import __version__ as v; print(v)"
         )
-        pytest = (python, "-m", "pytest", "-q", "-n", "2", "--dist", "loadscope", "--ignore", "tests/servers")
+        pytest = (python, "-m", "pytest", "-q", "-n", "2", "--dist", "loadscope")
         done = subprocess.run((*pytest, *setup.tests), cwd=CHECKOUT, stdout=subprocess.PIPE, text=True)
     print(done.stdout, end="", flush=True)
     verdict = done.stdout.strip().rpartition("\n")[2].partition(" in ")[0]

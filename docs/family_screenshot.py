@@ -24,7 +24,7 @@ def main() -> None:
         subprocess.run([*program, "demo", "--home", home], check=True, stdout=subprocess.DEVNULL)
         listed = subprocess.check_output([*program, "list", "--type", "user", "--json", "--home", home])
         with running_ui("ui", "--no-open", "--home", home) as url:
-            page = browser.new_page(viewport={"width": 1120, "height": 400}, device_scale_factor=2)
+            page = browser.new_page(viewport={"width": 1240, "height": 400}, device_scale_factor=2)
             page.goto(f"{url}&family={json.loads(listed)[0]['own_session_id']}")
             picture = Image.open(io.BytesIO(page.screenshot(full_page=True)))
     # A palette makes the file a third of the size, and the page has few colours.

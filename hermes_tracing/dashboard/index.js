@@ -58,10 +58,24 @@
     });
   }
 
+  // An open menu closes on Escape, or on a click outside it.
+  function addMenuClosing(root) {
+    root.addEventListener("click", (event) => {
+      for (const menu of root.querySelectorAll(".menu[open]")) menu.open = menu.contains(event.target);
+    });
+    root.addEventListener("keydown", (event) => {
+      const menu = event.key === "Escape" && root.querySelector(".menu[open]");
+      if (!menu) return;
+      menu.open = false;
+      menu.querySelector("summary").focus();
+    });
+  }
+
   const showMarked = (root) => root.querySelector(".marked")?.scrollIntoView({ block: "nearest" });
 
   function startPage() {
     addKeys(document);
+    addMenuClosing(document);
     showMarked(document);
     keepLive(document, async (query) => (await fetch(query)).text());
   }
@@ -88,7 +102,7 @@
         style.textContent = page.style;
         body.replaceChildren(parse(page.html));
         if (hadFocus) root.getElementById("main").focus({ preventScroll: true });
-        host.scrollIntoView({ block: "start" });
+        (root.getElementById(location.hash.slice(1)) ?? host).scrollIntoView({ block: "start" });
         showMarked(root);
       } catch (error) {
         body.textContent = `The page could not be loaded. If hermes-tracing was just enabled, restart the dashboard. (${error.message})`;
@@ -133,6 +147,7 @@
     });
     body.style.borderTopColor = "var(--background-base)"; // so that follow() can read it as numbers
     addKeys(body);
+    addMenuClosing(body);
     follow();
     const timer = setInterval(follow, 200);
     const stopRefreshing = keepLive(root, async (query) => (await request(query)).html);

@@ -7,12 +7,14 @@ from typing import Any
 from hermes_tracing.history.home_history import History
 from hermes_tracing.history.tool_reading import read_tool_calls
 from hermes_tracing.model import names
+from hermes_tracing.model.lineage import UNKNOWN, SessionType
 from hermes_tracing.model.values import clean_text
 from hermes_tracing.query.names import job_ids, person_ids
 from hermes_tracing.store import session_rows
 from hermes_tracing.util import clock
 from hermes_tracing.util.times import TIME_FORMS, moment_in
 
+STATUSES = ("ok", "running", "interrupted", "failed", UNKNOWN)
 IS_RUNNING = "sessions.id IN (SELECT session_id FROM open_spans)"
 _WAS_INTERRUPTED = f"last_turn_error IN ('{names.INTERRUPTED}', '{names.PROCESS_ENDED}')"
 HAS_FAILED = f"(last_turn_error IS NOT NULL AND NOT {_WAS_INTERRUPTED} AND NOT {IS_RUNNING})"
@@ -68,6 +70,9 @@ def parse_filters(given: Mapping[str, Any], label: Callable[[str], str]) -> Filt
         raise FilterError(f"{label('since')} must be earlier than {label('until')}.")
     if search is not None and not search.strip():
         raise FilterError(f"{label('search')} needs some text to search for.")
+    for name, choices in (("type", (*SessionType, UNKNOWN)), ("status", STATUSES)):
+        if not set(given.get(name) or ()) <= set(choices):
+            raise FilterError(f"{label(name)} must be one of {', '.join(choices)}.")
     return Filters(
         types=given.get("type") or (),
         platforms=given.get("platform") or (),

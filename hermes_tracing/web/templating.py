@@ -13,6 +13,7 @@ from hermes_tracing.hermes.installation import PACKAGE
 from hermes_tracing.model import names
 from hermes_tracing.query import failures, wording
 from hermes_tracing.query.changes import ChangeCount
+from hermes_tracing.query.filters import STATUSES
 from hermes_tracing.util import clock
 from hermes_tracing.util.text import counted
 from hermes_tracing.version import __version__
@@ -80,6 +81,7 @@ def _environment() -> Environment:
         "ChangeCount": ChangeCount,
         "anchor_of": address.anchor_of,
         "FILTER_LABELS": address.FILTER_LABELS,
+        "STATUSES": STATUSES,
         "version": __version__,
     }
     environment.filters |= {"percent": lambda share: f"{round(share, 2):g}%", "commas": "{:,}".format}

@@ -17,7 +17,6 @@ TYPE_NAMES = {
     "cron": "Cron run",
     UNKNOWN: "Unknown",
 }
-STATUSES = ("ok", "running", "interrupted", "failed", UNKNOWN)
 
 _TRIGGER_NAMES = {
     "branch": "Branch",
@@ -42,12 +41,13 @@ def purpose_of(session: SessionView) -> str:
     if session.type == "compression_split":
         return "after compression"
     if session.type == UNKNOWN:
-        return " or ".join(TYPE_NAMES[each].lower() for each in session.lineage.candidates)
+        candidates = " or ".join(TYPE_NAMES[each].lower() for each in session.lineage.candidates)
+        return candidates and f"({candidates})"
     return _REVIEWED.get(session.review_kind or "", "")
 
 
 def counted_type(kind: str, count: int) -> str:
-    return f"{count:,} unknown" if kind == UNKNOWN else counted(count, TYPE_NAMES[kind].lower())
+    return f"{count:,} of unknown lineage" if kind == UNKNOWN else counted(count, TYPE_NAMES[kind].lower())
 
 
 def in_type_order(by_type: Mapping[str, object]) -> list[str]:

@@ -1,6 +1,7 @@
 """The Overview: spend for each day, what is running, and the families."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
@@ -58,7 +59,7 @@ def overview(reader: Reader) -> dict[str, Any]:
     page = reader.paged(found, _ROWS)
     largest = max((getattr(each.spend, measure) for each in page.items), default=0)
 
-    def rows(chosen: Any) -> list[Row]:
+    def rows(chosen: Iterable[Summary]) -> list[Row]:
         return [
             Row(
                 each,
@@ -74,6 +75,8 @@ def overview(reader: Reader) -> dict[str, Any]:
     return running(reader) | {
         "title": "Overview",
         "since": address.since(DEFAULT_SINCE),
+        # Someone who looks for particular sessions wants their list first.
+        "is_narrowed": replace(filters, since_ns=None, until_ns=None) != Filters(),
         "has_sessions": sessions.has_sessions(history),
         "named_session": filters.search and sessions.session(history, filters.search),
         "usage": spent,
