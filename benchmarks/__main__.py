@@ -3,13 +3,13 @@
 import argparse
 from collections.abc import Callable, Iterable
 
-from benchmarks import comparison, figures, history, masking, overhead, scale
+from benchmarks import comparison, figures, history, masking, overhead, scale, transcripts
 
 PARTS: dict[str, Callable[[], Iterable[str]]] = {
     "calls": overhead.calls,
     "start-up": overhead.start_up,
     "hanging": overhead.hanging_collector,
-    "trajectory": overhead.trajectory,
+    "trajectory": transcripts.writes,
     "masking": masking.masking,
     "throughput": overhead.throughput,
     "history": history.old_home,

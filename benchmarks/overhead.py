@@ -96,26 +96,6 @@ def hanging_collector() -> Iterator[str]:
     yield amount_row("Exit while it hangs, later by", [ours[1] - plain[1] for ours, plain in rounds], "s", 1)
 
 
-def trajectory() -> Iterator[str]:
-    rounds = []
-    for _ in range(ROUNDS):
-        with (
-            ScriptedModel(_read_files) as model,
-            Receiver() as receiver,
-            OURS.home(model.url, receiver.url) as hermes,
-        ):
-            rounds.append([OURS.probe(hermes, "trajectory") for _ in ("new", "resumed")])
-    theirs = [new["hermes"] for new, _ in rounds]
-    what = "Trajectory write, 1 MB of code plus one message, against Hermes's writer"
-    yield ratio_row(what, [new["later"] for new, _ in rounds], theirs, 1 / 10)
-    yield ratio_row(
-        "The first write after a resume", [resumed["first"] for _, resumed in rounds], theirs, None
-    )
-    yield ratio_row(
-        "The first write of a history that is new to us", [new["first"] for new, _ in rounds], theirs, None
-    )
-
-
 def _send_spans(way: str) -> dict[str, Any]:
     arrived: set[str] = set()
 

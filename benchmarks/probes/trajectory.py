@@ -1,52 +1,89 @@
-"""Time our trajectory writer and Hermes's own on the same growing history."""
+"""Time our trajectory writer on growing histories, beside a bare write of the same bytes."""
 
-import sysconfig
+import json
+import os
+import sys
+from itertools import count
 from pathlib import Path
 from statistics import median
 from time import perf_counter
 from typing import Any
 
+from benchmarks.masking import standard_library
 from benchmarks.probes.reporting import report
 from hermes_tracing.capture import own_files
 from hermes_tracing.capture.agents import identify
 from hermes_tracing.demo.agents import new_agent
 
-_HISTORY_BYTES = 1_000_000
-_MESSAGE_BYTES = 4000
-_WRITES = 5
+_MESSAGES = 2000
+_CONVERSATIONS = 20
+_PASSES = 5
+_CODE = standard_library()
+_numbers = count()
 
 
-def _code_messages() -> list[dict[str, Any]]:
-    """Real code: the standard library's."""
-    code = ""
-    for path in sorted(Path(sysconfig.get_path("stdlib")).glob("*.py")):
-        code += path.read_text(errors="replace")
-    starts = range(0, _HISTORY_BYTES + _WRITES * _MESSAGE_BYTES, _MESSAGE_BYTES)
-    roles = ("user", "assistant")
-    return [{"role": roles[i % 2], "content": code[at : at + _MESSAGE_BYTES]} for i, at in enumerate(starts)]
+def _text(size: int) -> str:
+    """Real code, and never the same text twice."""
+    number = next(_numbers)
+    start = number * 997 % (len(_CODE) - size)
+    return f"{number} {_CODE[start : start + size]}"
 
 
-def main() -> None:
-    messages = _code_messages()
-    ours, theirs = new_agent(session_id="ours"), new_agent(session_id="theirs")
-    theirs._session_json_enabled = True
-    # Hermes would skip every write that is shorter than the file of an earlier run.
-    (theirs.logs_dir / "session_theirs.json").unlink(missing_ok=True)
-    traced = identify(ours)
-    assert traced
-    our_times, their_times = [], []
-    for length in range(len(messages) - _WRITES, len(messages) + 1):
-        history = messages[:length]
+def _turn(kind: str) -> list[dict[str, Any]]:
+    prompt, reply = {"role": "user", "content": _text(100)}, {"role": "assistant", "content": _text(200)}
+    if kind == "chat":
+        return [prompt, reply]
+    call_id = f"call_{next(_numbers)}"
+    function = {"name": "read_file", "arguments": json.dumps({"path": f"src/{call_id}.py"})}
+    call = {"id": call_id, "type": "function", "function": function}
+    request = {"role": "assistant", "content": "", "finish_reason": "tool_calls", "tool_calls": [call]}
+    result = {"role": "tool", "tool_call_id": call_id, "content": json.dumps({"content": _text(3000)})}
+    return [prompt, request, result, reply]
+
+
+class Conversation:
+    def __init__(self, kind: str, length: int) -> None:
+        self._kind = kind
+        self._agent = new_agent(session_id=f"s{next(_numbers)}")
+        self._agent._cached_system_prompt = self._agent._build_system_prompt()
+        self._messages: list[dict[str, Any]] = []
+        self.path = Path(self._agent.logs_dir, f"session_{self._agent.session_id}.json")
+        while len(self._messages) < length:
+            self._messages += _turn(kind)
+        self.first_seconds = self.time_turn()[0]
+
+    def time_turn(self) -> tuple[float, float]:
+        """Seconds for our write of one more turn, and for a bare write of the same file."""
+        self._messages += _turn(self._kind)
+        traced = identify(self._agent)
+        assert traced
         start = perf_counter()
-        own_files.save(ours, traced, history)
-        our_times.append(perf_counter() - start)
+        own_files.save(self._agent, traced, self._messages)
+        ours = perf_counter() - start
+        data = self.path.read_bytes()
+        assert data.count(b'\n    {"role"') == len(self._messages)
         start = perf_counter()
-        type(theirs)._save_session_log.__wrapped__(theirs, history)
-        their_times.append(perf_counter() - start)
-    assert all(path.stat().st_size > _HISTORY_BYTES for path in ours.logs_dir.glob("session_*"))
-    assert len(list(ours.logs_dir.glob("session_*"))) == 2
-    report(first=our_times[0], later=median(our_times[1:]), hermes=median(their_times[1:]))
+        with self.path.with_suffix(".bare").open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        return ours, perf_counter() - start
+
+
+def _medians(conversations: list[Conversation]) -> list[float]:
+    return [median(column) for column in zip(*[each.time_turn() for each in conversations], strict=True)]
+
+
+def main(kind: str) -> None:
+    short, short_bare = _medians([Conversation(kind, 0)] * _CONVERSATIONS)
+    alone = Conversation(kind, _MESSAGES)
+    one, bare = _medians([alone] * _CONVERSATIONS * 2)
+    size = alone.path.stat().st_size
+    others = [Conversation(kind, _MESSAGES) for _ in range(_CONVERSATIONS - 1)]
+    many, _ = _medians([alone, *others] * _PASSES)
+    first = median(each.first_seconds for each in others)
+    report(short=short, short_bare=short_bare, one=one, bare=bare, many=many, first=first, bytes=size)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1])

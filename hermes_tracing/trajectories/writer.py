@@ -3,7 +3,6 @@
 import json
 import sys
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
@@ -17,13 +16,14 @@ from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.recording.per_home import home_of
 from hermes_tracing.recording.recorder import Recorder
 from hermes_tracing.trajectories import marks
+from hermes_tracing.trajectories.layout import Builder, Layout
 from hermes_tracing.trajectories.marks import OUR_LAYOUT, Sighting
 from hermes_tracing.util.files import remove_abandoned_temporaries, write_atomically
 from hermes_tracing.util.guard import recovered, warn_once
 from hermes_tracing.util.recent import Recent
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, allow_nan=False).encode
-_last_written: Recent[Path, bool] = Recent(4096)
+_layouts: Recent[Path, Layout] = Recent(2048)
 _sweep_once = cache(remove_abandoned_temporaries)
 _BUSY_SECONDS = 0.05
 _LONG_BLANK_RUN = "\n" * 32
@@ -32,20 +32,23 @@ _LONG_BLANK_RUN = "\n" * 32
 def write(agent: Any, recorder: Recorder, session: Identity, messages: list[Any]) -> None:
     folder = recorder.folder
     path = path_of(home_of(recorder), session.session_id)
+    earlier = _layouts.get(path)
     try:
         _sweep_once(path.parent)
         if not path.exists():
             # If marking fails, write the file anyway. The only cost is that it will never be pruned.
             with suppress(OSError):
                 marks.mark_as_created(folder, path)
-        elif not _last_written.get(path) and not _may_replace(path, len(messages)):
+        elif not earlier and not _may_replace(path, len(messages)):
             return
-        write_atomically(path, _chunks(agent, session, messages))
+        if not earlier and session.parent_id:  # A review repeats its parent's messages, prompt and tools.
+            earlier = _layouts.get(path_of(folder.home, session.parent_id))
+        file = _build(agent, session, messages, earlier)
+        _layouts.put(path, file.layout(path, write_atomically(path, file.chunks())))
     except OSError as error:
         warn_once(str(path.parent), f"cannot write trajectory files to {path.parent}: {error.strerror}.")
     else:
         recovered(str(path.parent))
-        _last_written.put(path, True)
         with suppress(OSError):
             if marks.awaits_sighting(folder, path) and (seen := _sight(recorder, session)):
                 marks.note_sighting(folder, path, seen)
@@ -68,39 +71,33 @@ def _sight(recorder: Recorder, session: Identity) -> Sighting | None:
 
 
 def _may_replace(path: Path, message_count: int) -> bool:
-    """Whether we may overwrite another process's file."""
+    """Whether we may overwrite a file that this process does not remember writing."""
     data = path.read_bytes()
     try:
-        earlier = json.loads(data)
-        count = len(earlier["messages"])
+        # Follow Hermes's rule for its own files: never replace a transcript with a shorter one.
+        return OUR_LAYOUT in data or len(json.loads(data)["messages"]) <= message_count
     except (ValueError, TypeError, LookupError, RecursionError):
         return True
-    if OUR_LAYOUT in data:
-        return True
-    # Follow Hermes's rule for its own files: never replace a transcript with a shorter one.
-    return count <= message_count
 
 
-def _chunks(agent: Any, session: Identity, messages: list[Any]) -> Iterator[bytes]:
+def _build(agent: Any, session: Identity, messages: list[Any], earlier: Layout | None) -> Builder:
     is_scaffolding = getattr(sys.modules.get("run_agent"), "_is_ephemeral_scaffolding", lambda _: False)
-    kept = [message for message in list(messages) if not is_scaffolding(message)]
-    head = {
-        "session_id": plain(agent.session_id),
-        **session.file_keys(),
-        "model": plain(agent.model),
-        "base_url": masked(agent.base_url),
-        "platform": plain(agent.platform),
-        "session_start": agent.session_start.isoformat(),
-        "last_updated": datetime.now().isoformat(),
-        "system_prompt": masked(getattr(agent, "_cached_system_prompt", None) or ""),
-        "tools": plain(agent.tools or []),
-        "message_count": len(kept),
-    }
-    yield _bytes("{\n" + "".join(f'  "{key}": {_encode(value)},\n' for key, value in head.items()))
-    yield b'  "messages": ['
-    for index, message in enumerate(kept):
-        yield _bytes(f"{',' if index else ''}\n    {_encode(masked(_tidied(agent, message)))}")
-    yield b"\n  ]\n}\n"
+
+    def encode_message(message: object) -> bytes:
+        return b"" if is_scaffolding(message) else _masked_json(_tidied(agent, message))
+
+    file = Builder(earlier)
+    file.add_messages(list(messages), encode_message)
+    for name, value in {"session_id": agent.session_id, **session.file_keys(), "model": agent.model}.items():
+        file.add_field(name, value, _json)
+    file.add_field("base_url", agent.base_url, _masked_json)
+    file.add_field("platform", agent.platform, _json)
+    file.add_field("session_start", agent.session_start.isoformat(), _json)
+    file.add_field("last_updated", datetime.now().isoformat(), _json)
+    file.add_field("system_prompt", getattr(agent, "_cached_system_prompt", None) or "", _masked_json)
+    file.add_field("tools", agent.tools or [], _json)
+    file.add_field("message_count", file.message_count, _json)
+    return file
 
 
 def _tidied(agent: Any, message: Any) -> Any:
@@ -114,6 +111,14 @@ def _tidied(agent: Any, message: Any) -> Any:
     return message
 
 
-def _bytes(text: str) -> bytes:
+def _masked_json(value: object) -> bytes:
+    return _json(masked(value))
+
+
+def _json(value: object) -> bytes:
+    try:
+        text = _encode(value)
+    except (TypeError, ValueError, RecursionError):
+        text = _encode(plain(value))
     # A lone surrogate becomes \udXXX, which is also how JSON spells it.
     return text.encode("utf-8", "backslashreplace")

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+Chunk = bytes | bytearray | memoryview
+
 _BINARY = getattr(os, "O_BINARY", 0)
 _TEMPORARY = ".hermes-tracing-"
 _ABANDONED_SECONDS = 3600
@@ -32,7 +34,7 @@ def open_private(path: Path, flags: int) -> int:
 
 
 @contextmanager
-def staged(path: Path, chunks: Iterable[bytes], *, sync: bool = True) -> Iterator[Path]:
+def staged(path: Path, chunks: Iterable[Chunk], *, sync: bool = True) -> Iterator[Path]:
     """Write a hidden temporary file next to ``path``, for the caller to move into place."""
     temporary = path.with_name(f"{_TEMPORARY}{os.urandom(8).hex()}.tmp")
     try:
@@ -61,9 +63,12 @@ def remove_abandoned_temporaries(folder: Path) -> None:
                         (folder / name).unlink()
 
 
-def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
+def write_atomically(path: Path, chunks: Iterable[Chunk]) -> os.stat_result:
+    """Returns the status of what this call wrote, even if another writer has already replaced it."""
     with staged(path, chunks) as temporary:
+        status = temporary.stat()
         os.replace(temporary, path)
+    return status
 
 
 def create_once(path: Path, data: bytes) -> bool:
