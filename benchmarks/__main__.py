@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable, Iterable
 
-from benchmarks import comparison, figures, history, masking, overhead, scale, transcripts
+from benchmarks import comparison, figures, history, masking, overhead, scale, transcripts, web
 
 PARTS: dict[str, Callable[[], Iterable[str]]] = {
     "calls": overhead.calls,
@@ -15,6 +15,7 @@ PARTS: dict[str, Callable[[], Iterable[str]]] = {
     "history": history.old_home,
     "tenfold": history.tenfold_home,
     "scale": scale.large_homes,
+    "pages": web.page_sizes,
     "comparison": comparison.side_by_side,
 }
 

@@ -13,7 +13,7 @@ from tests.support.otlp import Receiver
 
 ROUNDS = 5
 _STEPS_PER_TURN = 10
-_TURNS = 5
+_TURNS = 9
 _SPANS = 100_000
 
 
@@ -30,9 +30,7 @@ def _time_calls(contender: Contender, history_length: int) -> dict[str, Any]:
         Receiver() as receiver,
         contender.home(model.url, receiver.url) as hermes,
     ):
-        for step in range(_STEPS_PER_TURN):
-            (hermes.workdir / f"{step}.txt").write_text(f"Line of file {step}.\n" * 40)
-        times = contender.probe(hermes, "calls", history_length, _TURNS)
+        times = contender.probe(hermes, "calls", history_length, _TURNS, _STEPS_PER_TURN)
         # A tracer that lost its spans would look cheap.
         assert times["steps"] == _STEPS_PER_TURN * _TURNS
         assert len(receiver.spans) >= 2 * times["steps"], f"{contender.name} sent {len(receiver.spans)} spans"

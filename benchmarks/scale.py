@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks import large_home
+from benchmarks import large_home, web
 from benchmarks.figures import amount_row, ratio_row
 from benchmarks.processes import Run, run_python
 from hermes_tracing.model.lineage import SessionType
@@ -29,10 +29,10 @@ _OPERATORS_QUESTIONS = (
 class Home:
     def __init__(self, path: Path, child_id: str) -> None:
         self.path = path
-        self._child_id = child_id
+        self.child_id = child_id
 
     def ask(self, question: str, environment: dict[str, str] | None = None) -> Run:
-        arguments = question.replace("ID", self._child_id).split()
+        arguments = question.replace("ID", self.child_id).split()
         return run_python(
             "-m", "hermes_tracing", *arguments, "--home", str(self.path), environment=environment
         )
@@ -51,6 +51,7 @@ def large_homes() -> Iterator[str]:
         os.sync()
         yield from first_command(large, small, release)
         yield from questions(large, small)
+        yield from web.view_times(large.path, large.child_id, small.path, small.child_id)
 
 
 def first_command(large: Home, small: Home, release: dict[str, str]) -> Iterator[str]:

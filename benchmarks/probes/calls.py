@@ -6,6 +6,7 @@ outside, less the time that it spends in what it wraps.
 
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median
 from time import perf_counter
 from types import FunctionType
@@ -82,13 +83,15 @@ def _time_plugins() -> None:
     run_agent.AIAgent._execute_tool_calls = end_of_step
 
 
-def main(history_length: int, turns: int) -> None:
+def main(history_length: int, turns: int, steps: int) -> None:
     agent = new_agent()
     _time_plugins()
     roles = ("user", "assistant") * (history_length // 2)
     history = [{"role": role, "content": f"Message {index}. " * 8} for index, role in enumerate(roles)]
     per_turn = []
-    for _ in range(turns):
+    for turn in range(turns):
+        for step in range(steps):  # New text in each turn, so that no cache of ours has seen it.
+            Path(f"{step}.txt").write_text(f"Line of file {step}, in turn {turn}.\n" * 40)
         _spent["turn"] = 0
         agent.run_conversation("Go.", conversation_history=list(history))
         per_turn.append(_spent["turn"])

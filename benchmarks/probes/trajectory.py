@@ -46,6 +46,9 @@ class Conversation:
         self._kind = kind
         self._agent = new_agent(session_id=f"s{next(_numbers)}")
         self._agent._cached_system_prompt = self._agent._build_system_prompt()
+        # Like every real session, it has a row. Without one, we would look for it again after each write.
+        self._agent._ensure_db_session()
+        self._agent._session_db.append_message(self._agent.session_id, "user", "Hello.")
         self._messages: list[dict[str, Any]] = []
         self.path = Path(self._agent.logs_dir, f"session_{self._agent.session_id}.json")
         while len(self._messages) < length:

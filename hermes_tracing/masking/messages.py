@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from hermes_tracing.masking.names import Kind, kind_of
@@ -13,12 +14,13 @@ from hermes_tracing.masking.text import redact
 from hermes_tracing.util.recent import Recent
 
 _SHORTEST_SECRET = 7
+_LONGEST_CACHED_KEY = 32
 _MAX_DEPTH = 64
 _MAX_INTEGER_BITS = 4096
 _INLINE_FILE = re.compile(r"data:[\w/+.-]+;base64,[A-Za-z0-9+/=]*")
 _JSON_START = re.compile(r"\s*+(?=[{\[])")
 
-# Texts that come again soon: the keys of a result, or a message that goes to a span and then to a file.
+# Texts that come again soon: a tool's name, or a message that goes to a span and then to a file.
 # They are remembered by hash and length, so that no text stays in memory.
 _harmless: Recent[int, bool] = Recent(10_000)
 
@@ -53,13 +55,23 @@ def _rebuild(value: object, mask: _Mask | None, within: tuple[int, ...]) -> Any:
     rebuilt: dict[str, Any] = {}
     for key, item in list(value.items()):
         name = key if isinstance(key, str) else _spell(key)
-        shown = _rebuild(name, mask, within)
+        shown, kind = (_short_key if len(name) <= _LONGEST_CACHED_KEY else _key)(name, mask)
         while shown in rebuilt:  # two different keys look the same once masked
             shown += f" ({len(rebuilt)})"
-        # In {"name": "DB_PASSWORD", "value": ...}, the name that matters is another field.
-        kind = mask and kind_of(_spell(value.get("name", value.get("key"))) if name == "value" else name)
+        if mask and name == "value":
+            # In {"name": "DB_PASSWORD", "value": ...}, the name that matters is another field.
+            kind = kind_of(_spell(value.get("name", value.get("key"))))
         rebuilt[shown] = _rebuild(_blanked(kind, item) if kind else item, mask, within)
     return rebuilt
+
+
+def _key(name: str, mask: _Mask | None) -> tuple[str, Kind | None]:
+    """How a key is shown, and what kind of secret it suggests for its value."""
+    return _rebuild(name, mask, ()), kind_of(name) if mask else None
+
+
+# The same few keys come in every message, and in every row of a result.
+_short_key = lru_cache(maxsize=1024)(_key)
 
 
 def _blanked(kind: Kind, value: object, *, in_list: bool = False) -> object:
@@ -104,11 +116,11 @@ def _mask_json(text: str) -> str:
     hidden = _rebuild(data, _mask_field, ())
     body = text[start:end] if hidden == data else json.dumps(hidden, ensure_ascii=False)
     # Hermes may append hints for the model.
-    return text[:start] + body + redact(text[end:])
+    return text[:start] + body + (text[end:] and redact(text[end:]))
 
 
 def _mask_field(text: str) -> str:
-    # Cache keys, which repeat in every row of a result. Values rarely repeat and would fill the cache.
+    # Cache single words, such as a status. Other values rarely repeat and would fill the cache.
     return _mask_text(text) if text.isidentifier() else _mask_anew(text)
 
 
