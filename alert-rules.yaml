@@ -16,7 +16,7 @@ groups:
           severity: warning
         annotations:
           summary: A run of cron job {{ $labels.hermes_cron_job_id }} failed or was interrupted.
-          description: Run `hermes-tracing list --job {{ $labels.hermes_cron_job_id }}` on {{ $labels.host_name }}.
+          description: Run `hermes tracing list --job {{ $labels.hermes_cron_job_id }}` on {{ $labels.host_name }}.
 
       - alert: HermesSpendHigh
         expr: sum(last_over_time(hermes_cost_usd_total[1h]) - min_over_time(hermes_cost_usd_total[1h])) > 5
@@ -24,7 +24,7 @@ groups:
           severity: warning
         annotations:
           summary: Hermes spent about ${{ $value | printf "%.2f" }} in the last hour.
-          description: Run `hermes-tracing usage --since 1h` to see on what.
+          description: Run `hermes tracing usage --since 1h` to see on what.
 
       - record: hermes:tool_calls:increase15m
         expr: |
@@ -42,7 +42,7 @@ groups:
           severity: warning
         annotations:
           summary: The tool {{ $labels.gen_ai_tool_name }} failed {{ $value }} times in 15 minutes.
-          description: Run `hermes-tracing tools --since 1h` on {{ $labels.host_name }}.
+          description: Run `hermes tracing tools --since 1h` on {{ $labels.host_name }}.
 
       - alert: HermesExportStuck
         expr: last_over_time(hermes_export_backlog_age_seconds[1h]) > 15 * 60
@@ -51,4 +51,4 @@ groups:
           severity: warning
         annotations:
           summary: Spans have been waiting to be sent for {{ $value | humanizeDuration }}.
-          description: Run `hermes-tracing doctor` on {{ $labels.host_name }}.
+          description: Run `hermes tracing doctor` on {{ $labels.host_name }}.

@@ -43,7 +43,7 @@ def test_the_file_follows_changes_in_place_and_recovers_from_outside_edits(herme
 
         path = pathlib.Path(os.environ["HERMES_HOME"], "sessions", "session_long.json")
         agent = new_agent(session_id="long")
-        history = [{"role": role, "content": f"Old {n}."} for n, role in enumerate(("user", "assistant") * 100)]
+        history = [{"role": ("user", "assistant")[n % 2], "content": f"Old {n}."} for n in range(200)]
 
         def turn(name):
             global history

@@ -35,7 +35,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Hermes spent about $5.50 in the last hour.
-              description: Run `hermes-tracing usage --since 1h` to see on what.
+              description: Run `hermes tracing usage --since 1h` to see on what.
       - {alertname: HermesSpendHigh, eval_time: 75m, exp_alerts: []}
 
   - name: a tool alerts if it fails both often and mostly
