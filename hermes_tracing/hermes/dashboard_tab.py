@@ -4,12 +4,13 @@ The dashboard looks only in ``plugins/*/dashboard``. A plugin folder has that al
 needs a copy there. It must be a real copy, because the dashboard refuses to serve a link to another folder.
 """
 
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
 from hermes_tracing.hermes.home import PLUGIN_NAME
-from hermes_tracing.hermes.installation import PACKAGE, runs_from_plugin_folder
-from hermes_tracing.util.files import make_private_folder, write_atomically
+from hermes_tracing.hermes.installation import PACKAGE, has_plugin_folder, runs_from_plugin_folder
+from hermes_tracing.util.files import make_private_folder, require_own, write_atomically
 from hermes_tracing.util.guard import guard
 
 # Not the plugin's own name, since `hermes plugins install` refuses to write over an existing folder.
@@ -18,18 +19,17 @@ _FILES = ("api.py", "index.js", "manifest.json")
 
 
 def add_tab(home: Path) -> None:
-    if not runs_from_plugin_folder():
+    if not (runs_from_plugin_folder() or has_plugin_folder(home)):
+        require_own(home)
         _copy_to(_folder_in(home))
 
 
 def remove_tab(home: Path) -> None:
     folder = _folder_in(home)
-    for name in _FILES:
-        (folder / name).unlink(missing_ok=True)
-    for path in folder.glob("__pycache__/api.*.pyc"):
-        path.unlink()
-    for each in (folder / "__pycache__", folder, folder.parent):
-        with suppress(OSError):  # It is missing, or someone has put other files in it.
+    # If this fails the tab still goes, since the dashboard serves only the plugins that are enabled.
+    shutil.rmtree(folder, ignore_errors=True)
+    for each in (folder.parent, folder.parent.parent):
+        with suppress(OSError):  # It is missing, or has other files in it.
             each.rmdir()
 
 

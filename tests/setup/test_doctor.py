@@ -271,3 +271,13 @@ def test_errors_that_the_guard_caught(home, caplog):
     assert (trouble.value, "ZeroDivisionError" in trouble.message) == (1, True)
     home.folder.faults.unlink()
     assert home.doctor(0) == {}
+
+
+def test_the_endpoints_reason_for_a_rejection_is_shown(home, receiver):
+    home.configure(endpoint=receiver.grpc_url, protocol="grpc")
+    home.add_spans()
+    said = {"rejected_spans": 1, "error_message": "over quota"}
+    receiver.intercept = lambda request, peer: ExportTraceServiceResponse(partial_success=said)
+    home.run("export", code=1)
+    receiver.intercept = lambda request, peer: None
+    assert "over quota" in home.doctor(0)["rejection"].message

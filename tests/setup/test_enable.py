@@ -168,3 +168,18 @@ def test_it_warns_of_what_would_defeat_the_endpoint(home):
     said = home.run("enable", "--endpoint", "http://collector.example:4318")
     assert "OTEL_EXPORTER_OTLP_ENDPOINT overrides" in said.err
     assert "sent to http://other.example/v1/traces" in said.out
+
+
+def test_the_dashboard_tab_comes_and_goes_and_other_plugins_stay(home):
+    (home.path / "plugins" / "other").mkdir(parents=True)
+    home.run("enable")
+    [manifest] = home.path.glob("plugins/*/dashboard/manifest.json")
+    assert '"name": "hermes-tracing"' in manifest.read_text()
+    home.run("disable")
+    assert os.listdir(home.path / "plugins") == ["other"]
+
+
+def test_tracing_is_enabled_even_if_the_tab_cannot_be_added(home):
+    (home.path / "plugins").write_text("not a folder")
+    assert "dashboard was not added" in home.run("enable").err
+    assert read_home_config(home.path).enabled

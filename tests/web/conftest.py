@@ -12,7 +12,6 @@ import pytest
 
 from hermes_tracing.demo import story
 from hermes_tracing.demo.model import Reply, ScriptedModel
-from hermes_tracing.hermes.dashboard_tab import add_tab
 from tests.support.browser import chromium, find_chromium
 from tests.support.busy_home import HOSTILE, BusyHome
 from tests.support.hermes import BIN, Hermes, wait_until
@@ -62,7 +61,7 @@ def ui_url(installation):
 
 @pytest.fixture(scope="session")
 def tab_url(installation):
-    add_tab(installation.home)
+    installation.tracing("enable")
     with dashboard(installation, BIN / "hermes") as url:
         yield f"{url}/lineage?"
 

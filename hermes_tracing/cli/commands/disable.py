@@ -9,6 +9,7 @@ from hermes_tracing.cli.render.output import say
 from hermes_tracing.doctor.advice import RESTART, overruled
 from hermes_tracing.hermes import config_edit
 from hermes_tracing.hermes.config import ConfigError, read_home_config
+from hermes_tracing.hermes.dashboard_tab import remove_tab
 from hermes_tracing.hermes.installation import has_plugin_folder
 from hermes_tracing.util.folder import Folder
 
@@ -29,6 +30,7 @@ def _disable(home: Path) -> None:
             f"{config} is left as it was: {error}. "
             "Fix that, or take hermes-tracing out of plugins.enabled by hand."
         ) from error
+    remove_tab(home)
     say(f"Tracing is {'now' if changed else 'already'} disabled in {config}")
     if changed:
         say(f"Your settings, the spans in {Folder(home).path} and the transcripts all stay.")

@@ -19,6 +19,7 @@ from hermes_tracing.doctor.advice import (
 from hermes_tracing.doctor.installation import check_installation
 from hermes_tracing.hermes import config_edit
 from hermes_tracing.hermes.config import ConfigError, read_home_config
+from hermes_tracing.hermes.dashboard_tab import add_tab
 from hermes_tracing.hermes.home import default_home
 from hermes_tracing.settings import ENDPOINT_KEY, Settings, read_settings
 from hermes_tracing.util.files import make_private_folder, require_own
@@ -61,6 +62,10 @@ def _enable(home: Path, endpoint: str | None) -> None:
         say(f"To check the set-up: {command_line(home, 'doctor')}")
     sys.stdout.flush()
 
+    try:
+        add_tab(home)
+    except OSError as error:
+        complain(f"the tab for Hermes's dashboard was not added: {error}")
     for obstacle in obstacles:
         complain(f"{obstacle.message} {obstacle.fix}")
     for problem in settings.problems:
