@@ -4,17 +4,13 @@ It does so when a tool does not exist or the arguments do not parse. No hook fir
 them from the model's reply.
 """
 
-import re
 from collections.abc import Collection
 from typing import Any
 
 from hermes_tracing.capture import tool_spans
-from hermes_tracing.hermes.tool_results import unwrap_call
+from hermes_tracing.hermes.tool_results import safe_tool_name, unwrap_call
 from hermes_tracing.model import names
 from hermes_tracing.recording.recorder import OpenSpan
-
-# The model can put any text in place of a name, and that text counts as content.
-_TOOL_NAME = re.compile(r"[\w.:-]{1,64}")
 
 
 def record(parent: OpenSpan, agent: Any, response: Any, accepted_ids: Collection[str] = ()) -> None:
@@ -28,6 +24,6 @@ def record(parent: OpenSpan, agent: Any, response: Any, accepted_ids: Collection
     for call in reply.tool_calls or ():
         if call.id not in accepted_ids:
             tool, arguments = unwrap_call(call.name, call.arguments)
-            tool = tool if _TOOL_NAME.fullmatch(str(tool)) else "unknown"
+            tool = safe_tool_name(tool)
             span = tool_spans.start(parent, tool, call.id, arguments)
             tool_spans.end(span, tool, arguments, None, names.TOOL_NOT_RUN)

@@ -10,6 +10,7 @@ from hermes_tracing.export.failures import FailureNote
 from hermes_tracing.export.packages import how_to_install, missing_packages
 from hermes_tracing.export.sender_lock import SenderLock
 from hermes_tracing.export.transport import Answer, Failure, open_transport, without_credentials
+from hermes_tracing.model.spans import is_sampled
 from hermes_tracing.settings import Settings
 from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import add_to_counter, open_store, read_note, transaction, write_note
@@ -47,11 +48,6 @@ class Report:
     """True if no spans are waiting. If false without a ``problem``, another process is sending."""
     problem: str | None = None
     retry_after: float = 0
-
-
-def _is_sampled(trace_id: str, ratio: float) -> bool:
-    """The rule of the Python SDK's TraceIdRatioBased sampler."""
-    return int(trace_id, 16) % 2**64 < round(ratio * 2**64)
 
 
 class _StoppedError(Exception):
@@ -118,14 +114,12 @@ class Sender:
             with open_store(self._folder) as store:
                 limit = read_note(store, _BATCH_LIMIT, BATCH_SPANS)
                 batch = span_rows.next_batch(store, limit=limit, newest_first=only_newest)
-                left_out = [
-                    each for each in batch if ratio < 1 and not _is_sampled(each.span.trace_id, ratio)
-                ]
+                left_out = [each for each in batch if ratio < 1 and not is_sampled(each.span.trace_id, ratio)]
                 if left_out:
                     with transaction(store):
                         span_rows.mark(store, left_out, Delivery.SAMPLED_OUT)
                     report.sampled_out += len(left_out)
-                    batch = [each for each in batch if _is_sampled(each.span.trace_id, ratio)]
+                    batch = [each for each in batch if is_sampled(each.span.trace_id, ratio)]
             if batch or not left_out:
                 return batch[:1] if only_newest else batch
 

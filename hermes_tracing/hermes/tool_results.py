@@ -14,6 +14,7 @@ _BATCH = "batch"
 # The longest array that a span may hold. Hermes refuses a call with more than 20 operations.
 _MAX_OPERATIONS = 32
 _LABEL = re.compile(r"[a-z_]{1,32}")
+_TOOL_NAME = re.compile(r"[\w.:-]{1,64}")
 _FAILURE_HINT = re.compile(
     r'"(?:success": ?false|error": ?+(?!null)|exit_code": ?[-1-9]|status": ?"(?:int|can))'
 )
@@ -54,6 +55,11 @@ def unwrap_call(tool: str, arguments: object) -> tuple[str, object]:
             case [{"name": str(name)} as call] if name.strip():
                 return name.strip(), call.get("arguments")
     return tool, arguments
+
+
+def safe_tool_name(name: object) -> str:
+    """A model can put any text in place of a tool's name, and that text counts as content."""
+    return name if isinstance(name, str) and _TOOL_NAME.fullmatch(name) else "unknown"
 
 
 def operations_of(arguments: dict[str, Any]) -> list[dict[str, Any]]:

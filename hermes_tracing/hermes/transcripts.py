@@ -1,6 +1,5 @@
 """Summarise a list of messages from a file or from state.db. Message text is only returned as digests."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import blake2b
 from itertools import dropwhile, islice
@@ -8,7 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_tracing.hermes.edited_files import describe_edit
-from hermes_tracing.hermes.tool_results import describe_call, describe_result, parse_arguments, unwrap_call
+from hermes_tracing.hermes.tool_results import (
+    describe_call,
+    describe_result,
+    parse_arguments,
+    safe_tool_name,
+    unwrap_call,
+)
 from hermes_tracing.model.edits import edited_skill
 from hermes_tracing.model.names import ERROR_TYPE, SKILL_EDITED, TOOL_NAME
 from hermes_tracing.model.values import Attributes
@@ -23,8 +28,6 @@ _REVIEW_OPENING = "Review the conversation above"
 _REVIEW_KINDS = {"consider saving": "memory", "update the skill": "skills", "update two": "both"}
 # The last label starts an existing message into which Hermes has merged the summary.
 _SUMMARY_LABELS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY", "[PRIOR CONTEXT")
-# A model can put any text in place of a tool's name, and that text counts as content.
-_TOOL_NAME = re.compile(r"[\w.:-]{1,64}")
 _KEPT_REPLIES = 64
 _DIGESTED_CHARACTERS = 2000
 
@@ -169,7 +172,7 @@ def steps_of(messages: Iterable[Message], home: Path) -> list[Step]:
                 steps[-1] = steps[-1]._replace(answered_at=time)
             asked: dict[str, list[Step]] = {}
             for call_id, name, arguments in calls_in(message):
-                tool = name if _TOOL_NAME.fullmatch(name) else "unknown"
+                tool = safe_tool_name(name)
                 # The key leaves out the arguments, because compression shortens them in its copy.
                 step = Step(
                     f"{tool} {call_id}", time, describe_call(tool, call_id or None, arguments), arguments

@@ -13,9 +13,8 @@ from hermes_tracing.history.home_history import History
 from hermes_tracing.history.old_identities import IdentityMaker
 from hermes_tracing.history.old_spans import spans_of
 from hermes_tracing.history.pending import with_reserved_ids
-from hermes_tracing.history.recovery import are_valid_ids
 from hermes_tracing.model.lineage import Identity
-from hermes_tracing.model.spans import Source
+from hermes_tracing.model.spans import Source, are_ids
 from hermes_tracing.store import session_rows, span_rows
 from hermes_tracing.store.database import transaction
 from hermes_tracing.store.identities import Identities
@@ -157,7 +156,7 @@ def files_to_stamp(row: sqlite3.Row, records: Records | None) -> list[OldFile]:
 
 def with_ids(identity: Identity, trace_id: str | None, span_id: str | None) -> Identity:
     """Keep the ids in a session's file, which may come from another home or have outlived our folder."""
-    if not (trace_id and span_id and are_valid_ids(trace_id, span_id)):
+    if not (trace_id and span_id and are_ids(trace_id, span_id)):
         return identity
     parent_span_id = identity.parent_span_id if identity.trace_id == trace_id else None
     return replace(identity, trace_id=trace_id, span_id=span_id, parent_span_id=parent_span_id)

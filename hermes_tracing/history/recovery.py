@@ -4,7 +4,6 @@ A rebuilt identity is used but never published. The file does not hold everythin
 said, and publishing would send that span id again with other content. Each process rebuilds it when needed.
 """
 
-import re
 from pathlib import Path
 
 from hermes_tracing.hermes.home import path_of, profile_name
@@ -13,17 +12,12 @@ from hermes_tracing.hermes.session_files import OldFile, read_if_stamped
 from hermes_tracing.history.verdicts import born_at
 from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Identity, SessionType
-from hermes_tracing.model.spans import Source
+from hermes_tracing.model.spans import Source, are_ids
 from hermes_tracing.model.values import clean_attributes, clean_text
 from hermes_tracing.util import clock
 
-_IDS = re.compile(r"[0-9a-f]{32} [0-9a-f]{16}")
 # This runs on an agent's thread, so the walk up a long chain of splits has a limit.
 _ANCESTORS_READ = 64
-
-
-def are_valid_ids(trace_id: str | None, span_id: str | None) -> bool:
-    return bool(_IDS.fullmatch(f"{trace_id} {span_id}"))
 
 
 def recover(home: Path, session_id: str, source: Source) -> Identity | None:
@@ -66,7 +60,7 @@ def _stamped_line(home: Path, session_id: str | None) -> list[OldFile]:
         stamp = file and file.stamp
         if not (file and stamp and stamp.own_id == clean_text(session_id)):
             break
-        if not are_valid_ids(stamp.trace_id, stamp.span_id):
+        if not are_ids(stamp.trace_id, stamp.span_id):
             break
         line.append(file)
         session_id = stamp.parent_id

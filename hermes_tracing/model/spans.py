@@ -2,14 +2,15 @@
 
 import os
 import random
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hermes_tracing.model import names
 from hermes_tracing.model.values import Attributes
+from hermes_tracing.version import FIRST_RELEASE
 
-FIRST_RELEASE = "0.1.0"
-
+_IDS = re.compile(r"[0-9a-f]{32} [0-9a-f]{16}")
 # Our own generator, because a program that seeds the global one would make our ids repeat.
 _random = random.Random()
 if hasattr(os, "register_at_fork"):
@@ -22,6 +23,14 @@ def new_span_id() -> str:
 
 def new_trace_id() -> str:
     return os.urandom(16).hex()
+
+
+def are_ids(trace_id: object, span_id: object) -> bool:
+    return (
+        isinstance(trace_id, str)
+        and isinstance(span_id, str)
+        and bool(_IDS.fullmatch(f"{trace_id} {span_id}"))
+    )
 
 
 def is_sampled(trace_id: str, ratio: float) -> bool:

@@ -1,19 +1,17 @@
 """Turn a journal's records into finished spans."""
 
 import json
-import re
 from typing import Any
 
 from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Identity, NewerFormatError
-from hermes_tracing.model.spans import Source, Span, SpanRef
+from hermes_tracing.model.spans import Source, Span, SpanRef, are_ids
 from hermes_tracing.model.values import MAX_NAME_BYTES, clean_attributes, clean_text
 from hermes_tracing.recording import journal
 
 Record = list[Any]
 
 _LATEST_NS = 2**63 - 1
-_IDS = re.compile(r"[0-9a-f]{32} [0-9a-f]{16}")
 
 
 class Replay:
@@ -111,7 +109,7 @@ def _checked(identity: Identity) -> Identity:
 
 def _check_ids(*references: tuple[str, str]) -> None:
     for trace_id, span_id in references:
-        if not _IDS.fullmatch(trace_id + " " + span_id):
+        if not are_ids(trace_id, span_id):
             raise ValueError(span_id)
 
 

@@ -9,12 +9,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from hermes_tracing.model.spans import FIRST_RELEASE
 from hermes_tracing.store import journal_rows, session_rows
 from hermes_tracing.store.database import Store, read_note, transaction, write_note
 from hermes_tracing.store.identities import SHARDS, Identities
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.progress import Progress, in_batches, silently
+from hermes_tracing.version import FIRST_RELEASE
 
 _IDLE_SECONDS = 86_400
 _LAST_FOLD = "last_fold"

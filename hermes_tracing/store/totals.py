@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.edits import Edit, edits_in, label
-from hermes_tracing.model.spans import FIRST_RELEASE, Span
+from hermes_tracing.model.spans import Span
 from hermes_tracing.model.spend import STORED_FIELDS, TURN, Spend
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.store.schema import CountedBy
 from hermes_tracing.util import clock
+from hermes_tracing.version import FIRST_RELEASE
 
 Store = sqlite3.Connection
 
