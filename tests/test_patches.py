@@ -40,7 +40,8 @@ agent.run_conversation("Go.")
 type(agent)._ensure_primary_openai_client = get_client
 
 for name, module in list(sys.modules.items()):
-    if name != "__main__" and not name.startswith("hermes_tracing") and type(module) is types.ModuleType:
+    is_foreign = module is not sys.modules["__main__"] and not name.startswith("hermes_tracing")
+    if is_foreign and type(module) is types.ModuleType:
         search(name, vars(module))
         for value in list(vars(module).values()):
             if isinstance(value, type) and value.__module__ == name:
