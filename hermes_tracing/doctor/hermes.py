@@ -109,7 +109,7 @@ def _attached(result: ProbeResult) -> Iterator[Finding]:
             message = f"The hook {name} is not registered, so the times of tool calls are less exact."
             yield fault("hooks", message, _UPGRADE, name)
     if methods := [method.name for method in result.methods if method.attached]:
-        yield ok("methods", f"Wrapped {counted(len(methods), 'method')}: {', '.join(methods)}.", methods)
+        yield ok("methods", f"Wrapped {counted(len(methods), 'method')}, which --json lists.", methods)
     elif not result.methods:
         yield fault("methods", "The plugin loaded but wrapped nothing, so nothing is traced.", _UPGRADE)
     for method in result.methods:
