@@ -31,7 +31,7 @@ def _story(contender: Contender) -> dict[str, str]:
     ids = {span.span_id for span in spans}
     tokens = sum(span.get("gen_ai.usage.input_tokens", 0) for span in spans)
     told = _types_told_apart(spans)
-    truth = sum(reply.input_tokens for reply in model.replies)
+    truth = sum(reply.input_tokens for reply in model.ledger)
     with_lineage = sum(len(file) > _HERMES_KEYS for file in files.values())
     return {
         "Types told apart": f"{len(told)}: {', '.join(told)}",

@@ -104,7 +104,7 @@ def goals_of(messages: Iterable[Message]) -> list[str]:
     """Digests of the delegated goals. Each goal becomes a subagent's first prompt, word for word."""
     goals = []
     for message in messages:
-        if "tool_calls" in message:
+        if message.get("tool_calls"):
             for _, tool, arguments in calls_in(message):
                 if tool == "delegate_task":
                     given = parse_arguments(arguments)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from hermes_tracing.hermes.session_files import OldFile
@@ -86,7 +86,7 @@ class FileIndex:
 
     def requeue_around(self, file: OldFile) -> None:
         affected = _ids_in(file)
-        if not file.stamp:
+        if not file.stamp and file.body and file.body.review_prompt:
             affected.add(file.held_id + OVERWRITER_SUFFIX)
         affected.update(record_rows.untraced_children(self._store, file.held_id))
         if body := file.body:
@@ -98,8 +98,10 @@ class FileIndex:
         session_rows.enqueue(self._store, Queue.TO_JUDGE, affected)
         self.requeue_reviews_of(replays.turns_offered_by(file))
 
-    def requeue_reviews_of(self, turns: Iterable[str]) -> None:
+    def requeue_reviews_of(self, turns: Collection[str]) -> None:
         """Queue the reviews that replayed a conversation up to one of these turns."""
+        if not turns or replays.newest_review(self._store) is None:
+            return  # Most homes have no such review, and one query is cheaper than one for each turn.
         for key in {replays.REPLAY + turn for turn in turns} - self._requeued:
             for review in list(self.with_key(key)):
                 self._requeued.add(key)

@@ -98,9 +98,10 @@ FORMS = {
 }
 
 
+@pytest.mark.parametrize("prompt_length", [10, 50_000])  # Large files go to another parser first.
 @pytest.mark.parametrize("form", FORMS)
-def test_write_adds_the_keys_and_changes_nothing_else(home, family, form):
-    before = FORMS[form](json.loads(family.read_bytes()))
+def test_write_adds_the_keys_and_changes_nothing_else(home, family, form, prompt_length):
+    before = FORMS[form](json.loads(family.read_bytes()) | {"system_prompt": "é" * prompt_length})
     family.write_bytes(before)
     family.chmod(0o640)
     os.utime(family, ns=(1_500_000_000_123_456_000,) * 2)

@@ -64,7 +64,10 @@ def test_the_family_is_one_sound_tree_and_each_session_has_its_file(scene):
     assert_well_formed(scene.spans)
     family = [span for span in scene.spans if span["hermes.session.root_id"] == "parent"]
     assert len({span.trace_id for span in family}) == 1
-    files = {path.name: json.loads(path.read_bytes()) for path in scene.hermes.home.rglob("sessions/session_*.json")}
+    files = {
+        path.name: json.loads(path.read_bytes())
+        for path in scene.hermes.home.rglob("sessions/session_*.json")
+    }
     assert_files_match(
         {name: file for name, file in files.items() if file["root_session_id"] == "parent"}, family
     )
