@@ -64,7 +64,8 @@ def test_suggested_commands_work_inside_and_outside_hermes(hermes, plain_hermes,
 
 def test_updating_and_removing_keep_what_was_recorded(hermes, repository, installed):
     installed("-z", "Go.")
-    (repository / "hermes_tracing" / "version.py").write_text('__version__ = "99.0"\n')
+    with (repository / "hermes_tracing" / "version.py").open("a") as file:
+        file.write('__version__ = "99.0"\n')
     commit(repository)
     installed("plugins", "install", f"{repository.as_uri()}#hermes_tracing", "--force", "--enable")
     assert "99.0" in installed("tracing", "--version").stdout
