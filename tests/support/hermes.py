@@ -22,8 +22,10 @@ ROOT = Path(__file__).parents[2]
 HERMES_VERSION = tuple(int(part) for part in version("hermes-agent").split(".")[:2])
 
 PRELUDE = """
-import gc, json, os, sys, threading, time
-gc.set_threshold(20_000)  # takes a seventh off importing Hermes
+import atexit, gc, json, os, sys, threading, time
+# Collecting garbage among Hermes's modules, as they load and again at exit, would be a quarter of a run.
+gc.set_threshold(200_000)
+atexit.register(gc.freeze)
 from hermes_tracing.demo.agents import new_agent, wait_for_background_agents
 
 def report(**values):
