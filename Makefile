@@ -13,7 +13,7 @@ demo: .venv/.has-demo
 test: .venv/.has-test
 	$(PYTEST) -m "not slow"
 
-# Hermes's other hosts, and the largest runs.
+# Hermes's other hosts, crashes and outages, and the largest runs.
 test-slow: .venv/.has-test
 	$(PYTEST) -m slow
 

@@ -25,13 +25,10 @@ class Setup(NamedTuple):
     tests: tuple[str, ...]
 
 
-# Each release runs on both Pythons, and with the oldest and newest OpenTelemetry. `make test` completes 0.19.
+# A row takes one to five minutes, so each also varies Python or OpenTelemetry. `make test` completes 0.19.
 MATRIX = (
     Setup("0.13.0", "3.11", OLDEST_OPENTELEMETRY, FIVE_TYPES),
-    Setup("0.13.0", "3.13", None, FIVE_TYPES),
     Setup("0.14.0", "3.11", None, EVERY_RELEASE),
-    Setup("0.14.0", "3.13", OLDEST_OPENTELEMETRY, FIVE_TYPES),
-    Setup("0.17.0", "3.11", OLDEST_OPENTELEMETRY, FIVE_TYPES),
     Setup("0.17.0", "3.13", None, EVERY_RELEASE),
     Setup("0.19.0", "3.13", OLDEST_OPENTELEMETRY, FIVE_TYPES),
 )

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.otlp import outline
 
+pytestmark = pytest.mark.slow
+
 
 def messages_events(stop_reason):
     usage = {"input_tokens": 5, "cache_read_input_tokens": 1000, "cache_creation_input_tokens": 20}

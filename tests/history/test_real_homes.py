@@ -18,7 +18,7 @@ from tests.history.homes import Home, snapshot
 from tests.support.hermes import HERMES_VERSION, Hermes
 from tests.support.otlp import assert_well_formed
 
-pytestmark = pytest.mark.every_release
+pytestmark = [pytest.mark.slow, pytest.mark.every_release]
 
 REVIEWS_HAVE_FILES = HERMES_VERSION < (0, 15)
 REVIEWS_OVERWRITE = (0, 15) <= HERMES_VERSION < (0, 18)

@@ -177,6 +177,7 @@ def test_a_cycle_of_parents_is_unknown_and_harms_nothing_else(home):
     assert below in home.run("tree").out
 
 
+@pytest.mark.slow
 def test_a_chain_5000_deep(home):
     rows = [(f"s{n}", f"s{n - 1}" if n else None, 1e9 + n, 1e9 + n + 1) for n in range(5000)]
     with home.database() as database:

@@ -66,6 +66,7 @@ def change(home, chance, transcripts):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("transcripts", [TRANSCRIPTS, REPLAYS], ids=["all kinds", "old reviews"])
 def test_after_any_changes_the_answers_are_those_of_a_new_store(home, tmp_path, capsys, transcripts, seed):

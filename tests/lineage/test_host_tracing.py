@@ -6,6 +6,8 @@ from hermes_tracing.demo.model import Reply
 from tests.lineage.scene import call
 from tests.support.otlp import Receiver, outline
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import hermes_tracing
 from opentelemetry import trace

@@ -2,11 +2,15 @@
 
 import json
 
+import pytest
+
 from hermes_tracing.demo import scratch
 from tests.lineage.gateway import run_gateway
 from tests.lineage.scene import call, delegate, open_scene
 from tests.support.hermes import wait_until
 from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline
+
+pytestmark = pytest.mark.slow
 
 
 def test_each_profile_uses_its_own_home_and_settings(tmp_path):

@@ -9,6 +9,8 @@ from tests.lineage.scene import SPAN, TRACEPARENT, call, fill_the_context, linea
 from tests.support.hermes import BIN, wait_until
 from tests.support.otlp import assert_files_match, assert_well_formed, outline
 
+pytestmark = pytest.mark.slow
+
 CHAT = ("chat", "-Q", "-t", "todo")
 
 

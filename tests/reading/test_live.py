@@ -14,6 +14,8 @@ from hermes_tracing.util.folder import Folder
 from tests.history.homes import Home
 from tests.support.hermes import wait_until
 
+pytestmark = pytest.mark.slow
+
 REMEMBER = ("memory", {"action": "add", "target": "user", "content": "Likes tea."})
 
 

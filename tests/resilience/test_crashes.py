@@ -16,7 +16,7 @@ from tests.resilience.support import note, one_tool_call, posix_only, real_herme
 from tests.support.hermes import wait_until
 from tests.support.otlp import assert_well_formed, outline
 
-pytestmark = posix_only
+pytestmark = [pytest.mark.slow, posix_only]
 
 ENDINGS = ["SIGKILL", "SIGTERM", "os._exit"]
 FINISHED = ["chat scripted", "execute_tool todo", "session user"]

@@ -12,7 +12,7 @@ from hermes_tracing.util.folder import Folder
 from tests.resilience.support import OBEY_FILE_MODES, SOURCE, fill, one_tool_call, posix_only, record, stored
 from tests.support.otlp import assert_well_formed
 
-pytestmark = posix_only
+pytestmark = [pytest.mark.slow, posix_only]
 
 SETUP = """
 import logging, pathlib

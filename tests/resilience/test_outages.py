@@ -11,6 +11,8 @@ from tests.resilience.support import fill, logged_warnings, one_tool_call
 from tests.support.hermes import wait_until
 from tests.support.otlp import assert_well_formed, outline
 
+pytestmark = pytest.mark.slow
+
 TURN = ["  invoke_agent user", "    chat scripted", "    execute_tool todo", "    chat scripted"]
 # As `hermes -z` does, which also keeps the interpreter's slow shutdown out of the measurement.
 MEASURE_EXIT = """

@@ -4,6 +4,8 @@ import json
 import os
 import time
 
+import pytest
+
 from hermes_tracing.cli.main import main
 from hermes_tracing.doctor.storage import check_storage
 from hermes_tracing.settings import read_settings
@@ -28,6 +30,7 @@ def add_files(folder, names, days):
         age(path, days)
 
 
+@pytest.mark.slow
 def test_hermes_removes_only_idle_files_that_we_wrote_and_not_on_its_own_thread(hermes):
     hermes.python("""
         for name in ("idle", "recent", "taken-over"):

@@ -13,6 +13,8 @@ from hermes_tracing.hermes.config import read_home_config
 from tests.support.hermes import HERMES_VERSION
 from tests.support.otlp import assert_files_match, assert_well_formed
 
+pytestmark = pytest.mark.slow
+
 
 def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
@@ -106,7 +108,6 @@ def test_the_doctor_says_why_hermes_cannot_be_imported(hermes, tmp_path):
     assert (check, "No module named 'half_removed_dependency'" in message) == ("hermes", True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [("raise ImportError('no dotenv here')", "no dotenv here"), ("raise ValueError('SECRET')", "ValueError")],
