@@ -52,18 +52,12 @@ class Contender:
         if not OTHER_HERMES:
             return str(ROOT)
         packages = _CACHE / f"{self.plugin_key}-for-{zlib.crc32(OTHER_HERMES.encode()):x}"
-        if not packages.exists():
-            install = [
-                *_UV,
-                "pip",
-                "install",
-                "--compile-bytecode",
-                "--python",
-                OTHER_HERMES,
-                "--target",
-                str(packages),
-            ]
-            subprocess.run([*install, self.requirement or str(ROOT)], check=True)
+        # A failed installation also leaves the folder behind.
+        installed = packages / "installed"
+        if not installed.exists():
+            install = (*_UV, "pip", "install", "--compile-bytecode", "--python", OTHER_HERMES)
+            subprocess.run([*install, "--target", packages, self.requirement or ROOT], check=True)
+            installed.touch()
         return f"{ROOT}{os.pathsep}{packages}"
 
     @contextmanager
