@@ -4,12 +4,11 @@ import os
 import pytest
 from hypothesis import settings
 
-from hermes_tracing.demo.model import Reply, ScriptedModel
-
 pytest.register_assert_rewrite("tests.support", "tests.lineage.scene")
 
 from tests.support.hermes import Hermes  # noqa: E402
 from tests.support.otlp import Receiver  # noqa: E402
+from tests.support.product import Reply, ScriptedModel  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -2,10 +2,9 @@ import shlex
 
 import pytest
 
-from hermes_tracing.cli.main import main
-from hermes_tracing.model.lineage import SessionType
 from tests.support.hermes import BIN
 from tests.support.otlp import assert_well_formed
+from tests.support.product import SessionType, main
 
 
 def test_the_demo_shows_and_sends_all_five_types_and_its_suggestions_work(hermes, receiver):

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_tracing.demo.model import PRICES, Reply, ScriptedModel
 from tests.support.hermes import HERMES_VERSION, Hermes
 from tests.support.otlp import Receiver, assert_well_formed, outline
+from tests.support.product import PRICES, Reply, ScriptedModel
 
 pytestmark = [pytest.mark.every_release, pytest.mark.slow]
 

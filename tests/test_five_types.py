@@ -11,11 +11,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_tracing.demo import story
-from hermes_tracing.demo.model import PRICES, ScriptedModel
-from hermes_tracing.hermes import installation
 from tests.support.hermes import Hermes
 from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline
+from tests.support.product import PRICES, ScriptedModel, installation, story
 
 pytestmark = pytest.mark.every_release
 

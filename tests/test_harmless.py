@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
+from tests.support.product import Reply
 
 # A tool call, a delegation, a review and a compression: every wrapper and hook runs.
 CONVERSATION = """
@@ -25,7 +25,7 @@ from collections import defaultdict
 PACKAGE = os.path.dirname(hermes_tracing.__file__)
 DEEPEST = 6
 # The test's own way of making an agent must not depend on the functions that it breaks.
-from hermes_tracing.demo import agents
+from tests.support.product import agents
 config = agents.parse_config(agents.read_config_text(agents.Path(os.environ["HERMES_HOME"])))
 agents.parse_config, agents.read_config_text = lambda _: config, lambda _: ""
 converse("warm-up")  # Imports, and work that is done once.
@@ -52,7 +52,7 @@ def broken(*args, **kwargs):
     raise RuntimeError("sabotage")
 
 # Depth 0 is what Hermes calls. Those functions hold the guards, so they and the guard stay intact.
-from hermes_tracing.util.guard import guard
+from tests.support.product import guard
 guard_file = guard.report.__code__.co_filename
 with guard:
     sys.settrace(lambda frame, *_: depths.pop(frame.f_code, None) and None)

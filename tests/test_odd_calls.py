@@ -5,10 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_tracing.demo import model as scripted
-from hermes_tracing.demo.model import PRICES, Reply, ScriptedModel
 from tests.support.hermes import HERMES_VERSION, Hermes
 from tests.support.otlp import Receiver, assert_well_formed, outline
+from tests.support.product import PRICES, Reply, ScriptedModel, scripted
 
 pytestmark = pytest.mark.every_release
 

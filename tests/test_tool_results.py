@@ -3,8 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tracing.hermes.tool_results import describe_call, describe_result
-from hermes_tracing.hermes.transcripts import steps_of
+from tests.support.product import describe_call, describe_result, steps_of
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from unittest.mock import ANY
 
 import pytest
 
-from hermes_tracing.demo.model import PRICES, Reply, ScriptedModel
 from tests.support.hermes import HERMES_VERSION, Hermes, wait_until
 from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline
+from tests.support.product import PRICES, Reply, ScriptedModel
 
 pytestmark = pytest.mark.every_release
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from hermes_tracing.cli.main import main
+from tests.support.product import main
 
 NOON = datetime(2026, 5, 15, 12, 0, 0, 250_000)
 AGENT = {"max_iterations": 90, "max_tokens": None}

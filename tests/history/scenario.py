@@ -3,7 +3,7 @@
 import sqlite3
 from contextlib import closing
 
-from hermes_tracing.demo.model import Reply
+from tests.support.product import Reply
 
 SKILL = "tidy-logs"
 PARENTS_SKILL = "by-the-user"

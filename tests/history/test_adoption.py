@@ -7,13 +7,9 @@ from datetime import datetime
 
 import pytest
 
-from hermes_tracing.history.adoption import adopt
-from hermes_tracing.model import names
-from hermes_tracing.recording.recorder import Recorder
-from hermes_tracing.settings import Settings
-from hermes_tracing.util.folder import Folder
 from tests.history.homes import COMMAND, SUMMARY, at, id_at, turn
 from tests.support.hermes import wait_until
+from tests.support.product import Folder, Recorder, Settings, adopt, names
 
 TALK = turn("hello")
 NO_CALLS = {"api_call_count": 0, "input_tokens": 0, "output_tokens": 0}

@@ -8,15 +8,17 @@ import sys
 
 import pytest
 
-from hermes_tracing.cli.render import progress
-from hermes_tracing.hermes import session_files
-from hermes_tracing.settings import Settings
-from hermes_tracing.store.database import open_store
-from hermes_tracing.store.retention import enforce_limits
-from hermes_tracing.trajectories import stamps
-from hermes_tracing.util import clock
-from hermes_tracing.util.folder import Folder
 from tests.history.homes import CHILD_AGENT, REVIEW_PROMPT, at, delegation, edit, id_at, snapshot, turn
+from tests.support.product import (
+    Folder,
+    Settings,
+    clock,
+    enforce_limits,
+    open_store,
+    progress,
+    session_files,
+    stamps,
+)
 
 TALK = turn("a secret prompt", delegation("a secret goal"), edit("by-parent"))
 REVIEWED = TALK + turn(REVIEW_PROMPT, edit("by-review"))

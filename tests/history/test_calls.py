@@ -7,9 +7,9 @@ import time
 import pytest
 
 from hermes_tracing import session as traced_turn
-from hermes_tracing.demo.model import Reply
 from tests.history.homes import SUMMARY, Home, id_at, turn
 from tests.lineage.scene import call, open_scene
+from tests.support.product import Reply
 
 
 def patch(text, success=True):

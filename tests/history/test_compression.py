@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
 from tests.history.homes import Home
 from tests.lineage.scene import BULK, fill_the_context, open_scene
 from tests.support.hermes import HERMES_VERSION
+from tests.support.product import Reply
 
 pytestmark = pytest.mark.every_release
 

@@ -9,11 +9,10 @@ import sys
 import pytest
 
 from hermes_tracing import session
-from hermes_tracing.store.identities import Identities
-from hermes_tracing.util.folder import Folder
 from tests.history.homes import REVIEW_PROMPT, delegation, edit, id_at, snapshot, turn
 from tests.history.test_backfill import FORMS
 from tests.released.conftest import release  # noqa: F401
+from tests.support.product import Folder, Identities
 
 TALK = turn("hello", edit("by-parent")) + turn("more")
 REVIEWED = TALK + turn(REVIEW_PROMPT, edit("by-review"))

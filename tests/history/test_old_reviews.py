@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from hermes_tracing.hermes.state_db import StateDb
 from tests.history.homes import REVIEW_PROMPT, edit, id_at, turn
+from tests.support.product import StateDb
 
 TALK = turn("a secret plan", edit("by-parent")) + turn("go on")
 REVIEWED = TALK + turn(REVIEW_PROMPT, edit("by-review"))

@@ -10,13 +10,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_tracing.demo.model import Reply, ScriptedModel
-from hermes_tracing.hermes.session_files import LINEAGE_KEYS
-from hermes_tracing.hermes.state_db import StateDb
 from tests.history import scenario
 from tests.history.homes import Home, snapshot
 from tests.support.hermes import HERMES_VERSION, Hermes
 from tests.support.otlp import assert_well_formed
+from tests.support.product import LINEAGE_KEYS, Reply, ScriptedModel, StateDb
 
 pytestmark = [pytest.mark.slow, pytest.mark.every_release]
 

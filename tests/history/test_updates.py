@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from hermes_tracing.history import scan
 from tests.history.homes import (
     AGENT,
     CHILD_AGENT,
@@ -18,6 +17,7 @@ from tests.history.homes import (
     id_at,
     turn,
 )
+from tests.support.product import scan
 
 TALK = turn("hello", delegation("look"), edit("by-parent")) + turn("more")
 TRANSCRIPTS = [

@@ -11,9 +11,9 @@ from collections import Counter
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from hermes_tracing.demo.model import Reply, ScriptedModel
 from tests.support.hermes import HERMES_VERSION, Hermes, wait_until
 from tests.support.otlp import Receiver, assert_files_match, assert_well_formed
+from tests.support.product import Reply, ScriptedModel
 
 NO_CUE = "no cue"
 TODO = "todo" if HERMES_VERSION < (0, 22) else "todo_list"

@@ -2,9 +2,9 @@
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
 from tests.lineage.scene import fill_the_context, open_scene
 from tests.support.otlp import assert_well_formed
+from tests.support.product import Reply
 
 PLAIN_HERMES = """
 for name in ("parent", "continued", "deleted"):

@@ -4,8 +4,8 @@ import threading
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
 from tests.lineage.scene import call, delegate, fill_the_context, lineage, open_scene
+from tests.support.product import Reply
 
 pytestmark = pytest.mark.every_release
 

@@ -6,10 +6,9 @@ import shlex
 
 import pytest
 
-from hermes_tracing.demo import scratch
-from hermes_tracing.hermes.jobs import read_jobs
 from tests.lineage.scene import NO_CUE, call, lineage, open_scene
 from tests.support.hermes import BIN, HERMES_VERSION
+from tests.support.product import read_jobs, scratch
 
 pytestmark = [pytest.mark.slow, pytest.mark.every_release]
 

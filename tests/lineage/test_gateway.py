@@ -4,11 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hermes_tracing.hermes.home import path_of
 from tests.lineage.gateway import Irc, run_gateway
 from tests.lineage.scene import BULK, HANDOFF, TRACE, TRACEPARENT, fill_the_context, lineage, open_scene
 from tests.support.hermes import HERMES_VERSION
 from tests.support.otlp import assert_well_formed
+from tests.support.product import path_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.every_release]
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import pytest
 
-from hermes_tracing.demo.model import PRICES, Reply
 from tests.lineage.gateway import Irc, run_gateway
 from tests.lineage.scene import call, delegate, fill_the_context, open_scene
 from tests.support.hermes import wait_until
 from tests.support.otlp import assert_well_formed, outline
+from tests.support.product import PRICES, Reply
 
 pytestmark = [pytest.mark.slow, pytest.mark.every_release]
 

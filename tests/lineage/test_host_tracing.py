@@ -2,9 +2,9 @@
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
 from tests.lineage.scene import call
 from tests.support.otlp import Receiver, outline
+from tests.support.product import Reply
 
 pytestmark = pytest.mark.slow
 

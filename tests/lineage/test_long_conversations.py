@@ -7,7 +7,7 @@ from tests.lineage.scene import delegate, fill_the_context, lineage, open_scene
 SEGMENT = "hermes.session.segment"
 
 PROGRAM = """
-from hermes_tracing.util import clock
+from tests.support.product import clock
 
 def at(hours):
     clock.now_ns = lambda: time.time_ns() + int(hours * 60 * clock.MINUTE)

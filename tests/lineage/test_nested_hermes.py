@@ -5,10 +5,10 @@ import shlex
 
 import pytest
 
-from hermes_tracing.demo import scratch
 from tests.lineage.scene import call, lineage, open_scene
 from tests.support.hermes import BIN
 from tests.support.otlp import assert_files_match, assert_well_formed
+from tests.support.product import scratch
 
 pytestmark = [pytest.mark.slow, pytest.mark.every_release]
 

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
-from hermes_tracing.hermes.transcripts import steps_of
 from tests.lineage.scene import call, lineage, open_scene
 from tests.lineage.test_upstream import CHANGES, impose
 from tests.support.hermes import HERMES_VERSION
 from tests.support.otlp import assert_files_match, assert_well_formed
+from tests.support.product import Reply, steps_of
 
 pytestmark = [
     pytest.mark.slow,

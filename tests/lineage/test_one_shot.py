@@ -6,9 +6,9 @@ from types import ModuleType
 import pytest
 
 from hermes_tracing.capture import callers, hosts
-from hermes_tracing.demo.model import Reply
 from tests.lineage.scene import SPAN, TRACE, TRACEPARENT, call, lineage
 from tests.support.otlp import assert_files_match, outline
+from tests.support.product import Reply
 
 
 @pytest.mark.every_release

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from hermes_tracing.demo import scratch
 from tests.lineage.gateway import run_gateway
 from tests.lineage.scene import call, delegate, open_scene
 from tests.support.hermes import wait_until
 from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline
+from tests.support.product import scratch
 
 pytestmark = pytest.mark.slow
 

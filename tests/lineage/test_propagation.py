@@ -9,12 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hermes_tracing.demo import scratch
-from hermes_tracing.model.causes import Sender
-from hermes_tracing.model.handoff import Handoff
-from hermes_tracing.model.lineage import Identity, SessionType
-from hermes_tracing.model.spans import Source, SpanRef
 from tests.lineage.scene import SPAN, TRACE, call, open_scene
+from tests.support.product import Handoff, Identity, SessionType, Source, SpanRef, scratch
+from tests.support.product import Person as Sender
 
 ECHO = 'echo "[$TRACEPARENT]"'
 AWKWARD_COMMANDS = [

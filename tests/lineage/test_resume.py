@@ -4,10 +4,10 @@ import threading
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
 from tests.lineage.scene import SPAN, TRACEPARENT, call, fill_the_context, lineage
 from tests.support.hermes import BIN, wait_until
 from tests.support.otlp import assert_files_match, assert_well_formed, outline
+from tests.support.product import Reply
 
 pytestmark = pytest.mark.slow
 

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_tracing.demo.story import SKILL, SKILL_TEXT
 from tests.lineage.scene import TODO, call, delegate, fill_the_context, open_scene
+from tests.support.product import SKILL, SKILL_TEXT
 
 pytestmark = pytest.mark.every_release
 

@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
 from tests.lineage.scene import call, delegate, open_scene
 from tests.support.hermes import ROOT
 from tests.support.otlp import outline
+from tests.support.product import Reply
 
 PROVIDER = """
 from opentelemetry import trace

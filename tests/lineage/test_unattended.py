@@ -6,10 +6,9 @@ import sys
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
-from hermes_tracing.demo.story import SKILL, SKILL_TEXT
 from tests.lineage.scene import NO_CUE, TRACE, TRACEPARENT, call, lineage
 from tests.support.hermes import BIN, HERMES_VERSION
+from tests.support.product import SKILL, SKILL_TEXT, Reply
 
 pytestmark = pytest.mark.slow
 

@@ -9,10 +9,8 @@ from datetime import datetime
 
 import pytest
 
-from hermes_tracing.cli import reading_options
-from hermes_tracing.model.lineage import SessionType
-from hermes_tracing.util import clock
 from tests.history.homes import CHILD_AGENT, REVIEW_PROMPT, SUMMARY, at, delegation, edit, id_at, turn
+from tests.support.product import SessionType, clock, reading_options
 
 TALK = turn("hello", delegation("look"))
 PRICED = {"estimated_cost_usd": 0.25, "cost_status": "estimated", "cache_read_tokens": 900}

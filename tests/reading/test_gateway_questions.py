@@ -8,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
-from hermes_tracing.demo.story import SKILL, SKILL_TEXT
 from tests.lineage.gateway import Irc, run_gateway
 from tests.lineage.scene import call, delegate, open_scene
 from tests.support.hermes import ROOT, wait_until
+from tests.support.product import SKILL, SKILL_TEXT, Reply
 
 pytestmark = pytest.mark.slow
 

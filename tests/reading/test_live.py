@@ -4,15 +4,18 @@ import threading
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
-from hermes_tracing.history import home_history
-from hermes_tracing.settings import Settings
-from hermes_tracing.store.database import StoreError, open_store
-from hermes_tracing.store.retention import enforce_limits
-from hermes_tracing.util import clock
-from hermes_tracing.util.folder import Folder
 from tests.history.homes import Home
 from tests.support.hermes import wait_until
+from tests.support.product import (
+    Folder,
+    Reply,
+    Settings,
+    StoreError,
+    clock,
+    enforce_limits,
+    home_history,
+    open_store,
+)
 
 pytestmark = pytest.mark.slow
 

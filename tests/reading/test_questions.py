@@ -9,10 +9,9 @@ import sys
 import pytest
 from rich.cells import cell_len
 
-from hermes_tracing.cli.main import main
-from hermes_tracing.util import clock
 from tests.history.homes import REVIEW_PROMPT, SUMMARY, Home, at, id_at, turn
 from tests.reading.traced import chat, tool
+from tests.support.product import clock, main
 
 KEY = "ghp_" + "a1B2" * 9
 PATCH = (

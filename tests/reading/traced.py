@@ -1,13 +1,17 @@
 """Write journals by hand, for sessions whose times, failures or prices real Hermes cannot be made to give."""
 
-from hermes_tracing.model import names
-from hermes_tracing.model.lineage import Identity, SessionType
-from hermes_tracing.model.spans import Source, new_span_id
-from hermes_tracing.recording import journal
-from hermes_tracing.store.identities import Identities
-from hermes_tracing.util import clock
-from hermes_tracing.util.folder import Folder
 from tests.history.homes import at
+from tests.support import records
+from tests.support.product import (
+    Folder,
+    Identities,
+    Identity,
+    SessionType,
+    Source,
+    clock,
+    journal,
+    names,
+)
 
 
 def chat(model="m", tokens=(1000, 100), cost=0.5, **more):
@@ -42,7 +46,7 @@ class Traced:
             details=details,
             start_ns=start_ns,
         )
-        self.journal.append([journal.SESSION, Identities(self._folder).publish(identity).to_record()])
+        self.journal.append(records.session(Identities(self._folder).publish(identity)))
         return identity
 
     def turn(self, session, minute, *calls, error=None, hanging=None, **attributes):
@@ -50,19 +54,18 @@ class Traced:
         now = int(at(minute).timestamp() * clock.SECOND)
 
         def start(parent, name, attributes):
-            record = [journal.START, new_span_id(), now, session.trace_id, parent, name]
-            self.journal.append([*record, session.shared_attributes, attributes, []])
-            return record[1]
+            self.journal.append(record := records.start(session, name, now, attributes, parent))
+            return record
 
         attributes = {key.replace("__", "."): value for key, value in attributes.items()}
         turn = start(
             session.span_id, f"invoke_agent {session.type}", {names.OPERATION: names.TURN, **attributes}
         )
         for name, facts, seconds in calls:
-            call = start(turn, name, facts)
+            call = start(turn.span_id, name, facts)
             now += seconds * clock.SECOND
-            self.journal.append([journal.END, call, now, {}])
+            self.journal.append(records.end(call, now))
         if hanging:
-            start(turn, *hanging[:2])
+            start(turn.span_id, *hanging[:2])
         else:
-            self.journal.append([journal.END, turn, now, {names.ERROR_TYPE: error}])
+            self.journal.append(records.end(turn, now, {names.ERROR_TYPE: error}))

@@ -1,8 +1,7 @@
 import pytest
 
-from hermes_tracing.util import guard
-from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.recent import Recent
+from tests.support.product import Folder, Recent
+from tests.support.product import guard_module as guard
 
 
 @pytest.fixture

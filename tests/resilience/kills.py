@@ -9,11 +9,8 @@ import random
 import signal
 import time
 
-import hermes_tracing.export.over_http
-import hermes_tracing.export.sender  # noqa: F401
-from hermes_tracing.api import session
-from hermes_tracing.recording import journal, worker
-from hermes_tracing.recording.recorder import running_turn
+from hermes_tracing import session
+from tests.support.product import journal, over_http, running_turn, sender_module, worker  # noqa: F401
 
 # Busier than in real life, so that kills land in every step: rotating, collecting and sending.
 journal.PART_BYTES = 5000

@@ -6,17 +6,27 @@ from contextlib import contextmanager
 
 import pytest
 
-from hermes_tracing.demo.model import Reply, ScriptedModel
-from hermes_tracing.export.sender import Sender
-from hermes_tracing.model.lineage import Identity, SessionType
-from hermes_tracing.model.spans import Source, Span, new_span_id
-from hermes_tracing.recording import journal
-from hermes_tracing.settings import GRPC, Settings
-from hermes_tracing.store import span_rows
-from hermes_tracing.store.database import open_store, read_note, read_store, transaction
-from hermes_tracing.util import clock
+from tests.support import records
 from tests.support.hermes import Hermes
 from tests.support.otlp import Receiver
+from tests.support.product import (
+    GRPC,
+    Identity,
+    Reply,
+    ScriptedModel,
+    Sender,
+    SessionType,
+    Settings,
+    Source,
+    Span,
+    clock,
+    new_span_id,
+    open_store,
+    read_note,
+    read_store,
+    span_rows,
+    transaction,
+)
 
 SOURCE = Source({"service.name": "test"}, "1.0")
 SESSION = Identity.new("s", SessionType.USER, source=SOURCE)
@@ -33,19 +43,17 @@ if os.geteuid() == 0:
 
 
 def start(name="chat m", attributes=None, at=None):
-    time, parent = at or clock.now_ns(), SESSION.span_id
-    shared = SESSION.shared_attributes
-    return [journal.START, new_span_id(), time, SESSION.trace_id, parent, name, shared, attributes or {}, []]
+    return records.start(SESSION, name, at or clock.now_ns(), attributes)
 
 
 def end(started, attributes=None, at=None):
-    return [journal.END, started[1], at or clock.now_ns(), attributes or {}]
+    return records.end(started, at or clock.now_ns(), attributes)
 
 
 def record(writer, name="chat m", attributes=None):
     writer.append(started := start(name, attributes))
     writer.append(end(started))
-    return started[1]
+    return started.span_id
 
 
 def fill(folder, count, attributes=None, **options):

@@ -12,10 +12,7 @@ def test_ten_thousand_sessions_keep_memory_threads_and_files_flat(hermes, receiv
     reported = hermes.python("""
         import gc, pathlib
         import hermes_tracing
-        from hermes_tracing.util.folder import Folder
-        from hermes_tracing.store import span_rows
-        from hermes_tracing.store.database import read_store
-        from hermes_tracing.store.schema import Delivery
+        from tests.support.product import Folder, span_rows, read_store, Delivery
 
         folder = Folder(pathlib.Path(os.environ["HERMES_HOME"]))
 

@@ -9,12 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_tracing.recording.collect import LOST_RECORDS
-from hermes_tracing.util.files import remove_abandoned_temporaries
-from hermes_tracing.util.folder import Folder
 from tests.resilience.support import note, one_tool_call, posix_only, real_hermes
 from tests.support.hermes import wait_until
 from tests.support.otlp import assert_well_formed, outline
+from tests.support.product import LOST_RECORDS, Folder, remove_abandoned_temporaries
 
 pytestmark = [pytest.mark.slow, posix_only]
 
@@ -138,7 +136,7 @@ def test_a_kill_in_mid_write_leaves_the_earlier_file_whole(hermes):
     (hermes.workdir / "file.json").write_text("{}")
     command = hermes.python_command("""
         from pathlib import Path
-        from hermes_tracing.util.files import write_atomically
+        from tests.support.product import write_atomically
 
         def chunks():
             yield b"[" * 100_000

@@ -6,11 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tracing.recording.journal import Journal
-from hermes_tracing.store.identities import Identities
-from hermes_tracing.util.folder import Folder
 from tests.resilience.support import OBEY_FILE_MODES, SOURCE, fill, one_tool_call, posix_only, record, stored
 from tests.support.otlp import assert_well_formed
+from tests.support.product import Folder, Identities, Journal
 
 pytestmark = [pytest.mark.slow, posix_only]
 
@@ -125,8 +123,8 @@ def test_a_journal_that_cannot_be_read_does_not_hold_up_the_others(hermes):
         (folder.journals / name).touch(0)
     hermes.python(f"""{OBEY_FILE_MODES}
 from pathlib import Path
-from hermes_tracing.util.folder import Folder
-from hermes_tracing.recording.collect import collect, live_journal_sizes
+from tests.support.product import Folder
+from tests.support.product import collect, live_journal_sizes
 live_journal_sizes(folder := Folder(Path(os.environ["HERMES_HOME"])))
 collect(folder)
 """)

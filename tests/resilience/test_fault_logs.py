@@ -1,6 +1,6 @@
 """In a process that serves several profiles, each fault goes to the log of the profile that it hit."""
 
-from hermes_tracing.demo import scratch
+from tests.support.product import scratch
 
 PLAY = """
 import pathlib

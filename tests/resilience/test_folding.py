@@ -5,13 +5,9 @@ import time
 
 import pytest
 
-from hermes_tracing.model.lineage import Identity, SessionType
-from hermes_tracing.recording.collect import remove_leftovers
-from hermes_tracing.store.identities import Identities
-from hermes_tracing.trajectories import marks
-from hermes_tracing.util.folder import Folder
 from tests.history.homes import Home
 from tests.resilience.support import SOURCE
+from tests.support.product import Folder, Identities, Identity, SessionType, marks, remove_leftovers
 
 COUNT = 300
 

@@ -10,7 +10,7 @@ pytestmark = posix_only
 
 PAUSED_IN_MID_IMPORT = """
     import hermes_tracing
-    from hermes_tracing.util import fork_gate
+    from tests.support.product import fork_gate
 
     fork_gate.WAIT_SECONDS = 3600  # so that the outcome does not depend on the machine's speed
     paused, resumed = threading.Event(), threading.Event()
@@ -73,8 +73,7 @@ def test_a_child_can_open_a_database_however_busy_the_worker_is(hermes, receiver
     hermes.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = receiver.url
     reported = hermes.python("""
         import pathlib, signal, sqlite3
-        from hermes_tracing.store.database import open_store
-        from hermes_tracing.util.folder import Folder
+        from tests.support.product import open_store, Folder
 
         def keep_using_the_store():
             while True:

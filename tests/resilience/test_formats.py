@@ -3,10 +3,8 @@
 The store's formats are tested with stores that the releases write, in tests/released.
 """
 
-from hermes_tracing.recording.collect import LOST_RECORDS, collect
-from hermes_tracing.store.identities import Identities
-from hermes_tracing.trajectories.marks import Sighting, read_marks
 from tests.resilience.support import note, sender
+from tests.support.product import LOST_RECORDS, Identities, Sighting, collect, read_marks
 
 TRACE = "ab" * 16
 IDENTITY = (

@@ -11,18 +11,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_tracing.export.sdk_spans import encode
-from hermes_tracing.recording import collect as collecting
-from hermes_tracing.recording import journal
-from hermes_tracing.recording.collect import LOST_RECORDS, collect, remove_leftovers
-from hermes_tracing.recording.journal import Journal
-from hermes_tracing.settings import Settings
-from hermes_tracing.store.database import read_store
-from hermes_tracing.util import guard
-from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.locks import Lock
 from tests.resilience.support import SESSION, SOURCE, end, note, posix_only, record, start, stored
+from tests.support import records
 from tests.support.otlp import decode
+from tests.support.product import (
+    LOST_RECORDS,
+    Folder,
+    Journal,
+    Lock,
+    Settings,
+    collect,
+    collecting,
+    encode,
+    journal,
+    read_store,
+    remove_leftovers,
+)
+from tests.support.product import guard_module as guard
 
 
 @pytest.fixture
@@ -68,7 +73,7 @@ def test_any_history_cut_off_anywhere_yields_each_whole_record_once(steps, torn_
                 writer.append(running[-1])
             elif step == "end" and running:
                 writer.append(ended := end(running.pop(), at=(time := time + 1)))
-                expected[ended[1]] = (time, None)
+                expected[ended.span_id] = (time, None)
             elif step == "collect":
                 collect(folder)
         writer.close()
@@ -77,7 +82,7 @@ def test_any_history_cut_off_anywhere_yields_each_whole_record_once(steps, torn_
             file.write(json.dumps(start(at=999)).encode()[:torn_bytes])
         collect(folder)
 
-        expected |= {started[1]: (time, "process_ended") for started in running}
+        expected |= {started.span_id: (time, "process_ended") for started in running}
         assert {span.span_id: (span.end_ns, span.error_type) for span in stored(folder)} == expected
         with read_store(folder) as store:
             assert store.execute("SELECT sum(calls) FROM usage").fetchone() == (len(expected),)
@@ -91,7 +96,7 @@ def _damaged(record):
     places = list(record) if isinstance(record, dict) else range(len(record))
     for place in places:
         for junk in JUNK:
-            copy = record.copy()
+            copy = record.copy() if isinstance(record, dict) else list(record)
             copy[place] = junk
             yield copy
 
@@ -100,19 +105,20 @@ def test_no_damaged_record_holds_up_the_rest(folder, writer):
     first = record(writer)
     writer.close()
     lines = [b"\0" * 40, b"\xff\xfe", b"{}", b"[]", b'"start"', b"[" * 5000]
-    records = [[journal.SESSION, each] for each in _damaged(SESSION.to_record()) if each["version"] == 1]
-    records += _damaged([journal.LOST, 0])
+    kind, identity = records.session(SESSION)
+    damaged = [[kind, each] for each in _damaged(identity) if each["version"] == 1]
+    damaged += _damaged(records.lost(0))
     for n in range(len(list(_damaged(start())))):
-        records.append(list(_damaged(start()))[n])
+        damaged.append(list(_damaged(start()))[n])
     for n in range(len(list(_damaged(end(start()))))):
-        records += (started := start()), list(_damaged(end(started, {"error.type": ["odd"]})))[n]
-    records += (last := start()), end(last)
+        damaged += (started := start()), list(_damaged(end(started, {"error.type": ["odd"]})))[n]
+    damaged += (last := start()), end(last)
     with only_part(folder).open("ab") as file:
-        file.writelines(line + b"\n" for line in [*lines, *(json.dumps(each).encode() for each in records)])
+        file.writelines(line + b"\n" for line in [*lines, *(json.dumps(each).encode() for each in damaged)])
     collect(folder)
 
     spans = stored(folder)
-    assert {first, last[1]} <= {span.span_id for span in spans if not span.error_type}
+    assert {first, last.span_id} <= {span.span_id for span in spans if not span.error_type}
     assert len(decode(encode(spans, Settings()).SerializeToString())) == len(spans)
     assert note(folder, LOST_RECORDS) > len(lines)
     assert not list(folder.journals.iterdir())
@@ -136,7 +142,7 @@ def test_a_live_journal_rotates_and_its_stored_parts_go(folder, writer, monkeypa
     assert only_part(folder)
     writer.append(end(long_lived))
     collect(folder)
-    assert [span.span_id for span in stored(folder)] == [*ids, long_lived[1]]
+    assert [span.span_id for span in stored(folder)] == [*ids, long_lived.span_id]
 
 
 def test_a_full_disk_tears_no_line_and_warns_once(folder, writer, disk, warnings):
@@ -157,7 +163,7 @@ def test_beyond_the_backlog_whole_spans_are_dropped_and_counted(folder, writer, 
     for _ in range(200):
         record(writer)
     writer.append(dropped := start())
-    writer.append([journal.SESSION, SESSION.to_record()])
+    writer.append(records.session(SESSION))
     writer.append(end(begun))
     disk["free"] = 10**9
     writer.append(end(dropped))
@@ -165,7 +171,7 @@ def test_beyond_the_backlog_whole_spans_are_dropped_and_counted(folder, writer, 
     collect(folder)
 
     spans = {span.span_id: span for span in stored(folder)}
-    assert {begun[1], SESSION.span_id} <= set(spans)
+    assert {begun.span_id, SESSION.span_id} <= set(spans)
     assert not [span for span in spans.values() if span.error_type]
     assert len(spans) < 30
     assert len(spans) + note(folder, LOST_RECORDS) == 203
@@ -199,7 +205,7 @@ def test_a_running_process_loses_no_later_span_when_its_folder_is_replaced(
         writer.retry()
         collect(folder)
 
-    writer.append([journal.SESSION, SESSION.to_record()])
+    writer.append(records.session(SESSION))
     in_backup = record(writer)
     tick()
     shutil.copytree(folder.path, tmp_path / "backup")
@@ -216,10 +222,10 @@ def test_a_running_process_loses_no_later_span_when_its_folder_is_replaced(
     last = record(writer)
     tick()
 
-    expected = {SESSION.span_id, begun[1], recent, later, last}
+    expected = {SESSION.span_id, begun.span_id, recent, later, last}
     expected |= {"deleted": set(), "journals deleted": {in_backup, old}}.get(how, {in_backup})
     if how == "copied over":  # which overwrites the journal that the process has open
-        expected -= {begun[1], recent}
+        expected -= {begun.span_id, recent}
     assert {span.span_id: span.error_type for span in stored(folder)} == dict.fromkeys(expected)
     with read_store(folder) as store:
         assert store.execute("SELECT sum(calls) FROM usage").fetchone() == (len(expected) - 1,)

@@ -16,8 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.masking import HOSTILE_UNITS
-from hermes_tracing.masking import messages as masking
-from hermes_tracing.masking import text as redaction
+from tests.support.product import masking, redaction
 
 pytestmark = pytest.mark.every_release
 
@@ -296,7 +295,7 @@ def test_every_vendor_that_hermes_knows_is_masked_without_hermes():
     texts = [*keys, f"AKIA{CORE.upper() * 2}", *(form.format(SECRET) for form in FORMS)]
     code = (
         "import json, sys; sys.modules['agent'] = None\n"
-        "from hermes_tracing.masking.messages import masked; print(masked(json.load(sys.stdin)))"
+        "from tests.support.product import masked; print(masked(json.load(sys.stdin)))"
     )
     printed = subprocess.check_output([sys.executable, "-c", code], input=json.dumps(texts), text=True)
     assert printed.count("***") + 1 >= len(texts) > 50

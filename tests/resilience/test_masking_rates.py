@@ -15,8 +15,7 @@ from pathlib import Path
 import agent.redact
 import pytest
 
-from hermes_tracing.demo.model import Reply
-from hermes_tracing.masking.messages import masked
+from tests.support.product import Reply, masked
 
 NAMES = [
     "password",

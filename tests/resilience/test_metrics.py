@@ -6,22 +6,28 @@ import time
 
 import pytest
 
-from hermes_tracing.cli.main import main
-from hermes_tracing.doctor.endpoint import check_endpoint
-from hermes_tracing.doctor.senders import check_senders
-from hermes_tracing.hermes.config import read_home_config
-from hermes_tracing.model import local_names, metrics, names
-from hermes_tracing.model.lineage import Identity, SessionType
-from hermes_tracing.recording import journal, worker
-from hermes_tracing.recording.collect import collect
-from hermes_tracing.recording.journal import Journal
-from hermes_tracing.settings import Settings
-from hermes_tracing.store import metric_rows
-from hermes_tracing.store.database import open_store
-from hermes_tracing.store.retention import enforce_limits
-from hermes_tracing.util import clock
 from tests.resilience.support import SESSION, SOURCE, end, record, start
+from tests.support import records
 from tests.support.hermes import wait_until
+from tests.support.product import (
+    Identity,
+    Journal,
+    SessionType,
+    Settings,
+    check_endpoint,
+    check_senders,
+    clock,
+    collect,
+    enforce_limits,
+    local_names,
+    main,
+    metric_rows,
+    metrics,
+    names,
+    open_store,
+    read_home_config,
+    worker,
+)
 
 INPUT = metrics.TOKENS["input_tokens"]
 DELTA = "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE"
@@ -46,7 +52,7 @@ class Home:
         writer = Journal(self.folder, SOURCE)
         writer.is_metered = is_metered
         for session in sessions:
-            writer.append([journal.SESSION, session.to_record()])
+            writer.append(records.session(session))
         for name, attributes in spans:
             record(writer, name, attributes)
         writer.close()

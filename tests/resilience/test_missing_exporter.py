@@ -9,11 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tracing.export import install_command, missing_packages
-from hermes_tracing.settings import GRPC, Settings
 from tests.resilience.support import logged_warnings
 from tests.support.hermes import ROOT
 from tests.support.otlp import outline
+from tests.support.product import GRPC, Settings, install_command, missing_packages
 
 
 def python_without(directory, *prefixes):
@@ -34,9 +33,7 @@ def test_spans_wait_and_the_log_and_commands_say_what_to_install(hermes, receive
         return hermes.run(sys.executable, "-S", "-c", start + program, *arguments, **options)
 
     def command(*arguments, code):
-        return run(
-            "from hermes_tracing.cli.main import main; raise SystemExit(main())", *arguments, code=code
-        )
+        return run("from tests.support.product import main; raise SystemExit(main())", *arguments, code=code)
 
     turn = hermes.python_command("""
         agent = new_agent()

@@ -6,10 +6,10 @@ import time
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from hermes_tracing.util.folder import Folder
 from tests.resilience.support import fill, logged_warnings, one_tool_call
 from tests.support.hermes import wait_until
 from tests.support.otlp import assert_well_formed, outline
+from tests.support.product import Folder
 
 pytestmark = pytest.mark.slow
 

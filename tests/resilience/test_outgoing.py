@@ -7,15 +7,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hermes_tracing.cli.main import main
-from hermes_tracing.export.outgoing import outgoing_attributes
-from hermes_tracing.model import local_names, names
-from hermes_tracing.model.lineage import Identity, SessionType
-from hermes_tracing.model.spans import FIRST_RELEASE, Source
-from hermes_tracing.settings import Settings
-from hermes_tracing.store import span_rows
-from hermes_tracing.store.database import open_store, transaction
 from tests.resilience.support import SESSION, fill, stored
+from tests.support.product import (
+    FIRST_RELEASE,
+    Identity,
+    SessionType,
+    Settings,
+    Source,
+    local_names,
+    main,
+    names,
+    open_store,
+    outgoing_attributes,
+    span_rows,
+    transaction,
+)
 
 
 @pytest.fixture(params=["http/protobuf", "grpc", "file"])

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_tracing.demo.model import Reply
 from tests.resilience.support import everything_in, posix_only, real_hermes
 from tests.support.otlp import assert_well_formed
+from tests.support.product import Reply
 
 CONTENT = ["canary-system", "canary-prompt", "canary-reply", "canary-argument", "canary-result"]
 NEVER = ["canary-url-password", "canary-error-body", "canary-header"]

@@ -10,12 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tracing.cli.main import main
-from hermes_tracing.demo.model import Reply
-from hermes_tracing.trajectories import pruning
-from hermes_tracing.trajectories.marks import note_sighting, read_marks
-from hermes_tracing.util.folder import Folder
 from tests.resilience.support import posix_only, real_hermes
+from tests.support.product import Folder, Reply, main, note_sighting, pruning, read_marks
 
 PLAY = """
 from hermes_state import SessionDB

@@ -5,8 +5,7 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_tracing.trajectories.layout import Builder
-from hermes_tracing.util.files import write_atomically
+from tests.support.product import Builder, write_atomically
 
 LEFT_OUT = {"role": "scaffolding"}
 MESSAGES = st.sampled_from([LEFT_OUT, {"content": 1}, {"content": True}, {"content": "é,\n    "}])

@@ -17,16 +17,23 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from hermes_tracing.doctor.senders import check_senders
-from hermes_tracing.doctor.storage import check_storage
-from hermes_tracing.export import sender as sending
-from hermes_tracing.export.sender import LAST_FAILURE, PARTLY_REJECTED, Sender
-from hermes_tracing.model.spans import new_span_id
-from hermes_tracing.settings import HTTP, Settings
-from hermes_tracing.store import span_rows
-from hermes_tracing.store.database import open_store, transaction, write_note
-from hermes_tracing.util.locks import Lock
 from tests.resilience.support import SESSION, fill, note, posix_only, sender, stored
+from tests.support.product import (
+    HTTP,
+    LAST_FAILURE,
+    PARTLY_REJECTED,
+    Lock,
+    Sender,
+    Settings,
+    check_senders,
+    check_storage,
+    new_span_id,
+    open_store,
+    span_rows,
+    transaction,
+    write_note,
+)
+from tests.support.product import sender_module as sending
 
 both = pytest.mark.parametrize("protocol", ["http", "grpc"])
 

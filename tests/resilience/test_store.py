@@ -6,18 +6,26 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tracing.model.lineage import NewerFormatError
-from hermes_tracing.recording import journal, worker
-from hermes_tracing.recording.collect import LOST_RECORDS, collect
-from hermes_tracing.recording.journal import Journal
-from hermes_tracing.settings import Settings
-from hermes_tracing.store.database import StoreError, open_store, read_store
-from hermes_tracing.store.identities import Identities
-from hermes_tracing.store.retention import DROPPED_UNSENT, enforce_limits, used_bytes
-from hermes_tracing.store.schema import VERSION
-from hermes_tracing.util import clock
 from tests.resilience.support import SESSION, SOURCE, fill, note, record, sender, stored
+from tests.support import records
 from tests.support.hermes import wait_until
+from tests.support.product import (
+    DROPPED_UNSENT,
+    LOST_RECORDS,
+    Identities,
+    Journal,
+    NewerFormatError,
+    Settings,
+    StoreError,
+    clock,
+    collect,
+    enforce_limits,
+    open_store,
+    read_store,
+    used_bytes,
+    worker,
+)
+from tests.support.product import STORE_VERSION as VERSION
 
 BULK = {"text": "x" * 1000}
 
@@ -112,7 +120,7 @@ def test_a_newer_store_is_untouched_while_journals_wait_within_the_cap(
 
 def test_old_spans_go_and_their_session_stays(folder, receiver, monkeypatch):
     writer = Journal(folder, SOURCE)
-    writer.append([journal.SESSION, Identities(folder).publish(SESSION).to_record()])
+    writer.append(records.session(Identities(folder).publish(SESSION)))
     record(writer)
     writer.close()
     collect(folder)
@@ -197,7 +205,7 @@ def test_a_turn_that_is_collected_before_its_session_is_counted(folder):
     writer = Journal(folder, SOURCE)
     record(writer, "invoke_agent user")
     collect(folder)
-    writer.append([journal.SESSION, SESSION.to_record()])
+    writer.append(records.session(SESSION))
     writer.close()
     collect(folder)
     with read_store(folder) as store:

@@ -6,13 +6,17 @@ import time
 
 import pytest
 
-from hermes_tracing.cli.main import main
-from hermes_tracing.doctor.storage import check_storage
-from hermes_tracing.settings import read_settings
-from hermes_tracing.trajectories import upkeep
-from hermes_tracing.trajectories.marks import OUR_LAYOUT, mark_as_created, read_marks
-from hermes_tracing.util.folder import Folder
 from tests.support.hermes import wait_until
+from tests.support.product import (
+    OUR_LAYOUT,
+    Folder,
+    check_storage,
+    main,
+    mark_as_created,
+    read_marks,
+    read_settings,
+    upkeep,
+)
 
 DAY = 86_400
 

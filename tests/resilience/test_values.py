@@ -7,14 +7,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hermes_tracing.capture import content
-from hermes_tracing.cli.render.output import harmless
-from hermes_tracing.masking import messages as masking
-from hermes_tracing.model import names
-from hermes_tracing.model.values import MAX_VALUE_BYTES, clean_attributes, clean_text
-from hermes_tracing.recording.collect import collect
-from hermes_tracing.recording.journal import Journal
-from hermes_tracing.store.database import read_store
 from tests.resilience.support import SOURCE, record, sender
+from tests.support.product import (
+    MAX_VALUE_BYTES,
+    Journal,
+    clean_attributes,
+    clean_text,
+    collect,
+    harmless,
+    masking,
+    names,
+    read_store,
+)
 
 
 class Hostile:

@@ -8,13 +8,10 @@ from contextlib import contextmanager
 
 import pytest
 
-from hermes_tracing.demo import story
-from hermes_tracing.demo.model import Reply, ScriptedModel
-from hermes_tracing.doctor.endpoint import check_endpoint
-from hermes_tracing.settings import read_settings
 from tests.lineage.scene import call, open_scene
 from tests.support.hermes import BIN, Hermes
 from tests.support.otlp import ReceivedSpan, assert_files_match, assert_well_formed, outline
+from tests.support.product import Reply, ScriptedModel, check_endpoint, read_settings, story
 
 from .programs import wait_until
 

@@ -7,10 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tracing.demo.model import Reply, ScriptedModel
-from hermes_tracing.doctor.endpoint import check_endpoint
-from hermes_tracing.settings import read_settings
 from tests.support.hermes import Hermes
+from tests.support.product import Reply, ScriptedModel, check_endpoint, read_settings
 
 from .programs import ALERT_RULES, PROJECT, wait_until
 

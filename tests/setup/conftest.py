@@ -8,14 +8,21 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from hermes_tracing.cli.main import main
-from hermes_tracing.doctor.probe import probe
-from hermes_tracing.model.spans import Source, Span, new_span_id, new_trace_id
-from hermes_tracing.store import span_rows
-from hermes_tracing.store.database import open_store, read_store, transaction
-from hermes_tracing.store.schema import Delivery
-from hermes_tracing.util import clock
-from hermes_tracing.util.folder import Folder
+from tests.support.product import (
+    Delivery,
+    Folder,
+    Source,
+    Span,
+    clock,
+    main,
+    new_span_id,
+    new_trace_id,
+    open_store,
+    probe,
+    read_store,
+    span_rows,
+    transaction,
+)
 
 
 class Home:

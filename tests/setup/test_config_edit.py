@@ -7,8 +7,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hermes_tracing.hermes.config import ConfigError, is_enabled, parse_config
-from hermes_tracing.hermes.config_edit import disabled, enabled
+from tests.support.product import ConfigError, disabled, enabled, is_enabled, parse_config
 
 US = "hermes-tracing"
 URL = "http://collector.example:4318"

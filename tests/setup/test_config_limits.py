@@ -2,7 +2,7 @@
 
 import pytest
 
-from hermes_tracing.hermes.config import MAX_DEPTH, read_home_config
+from tests.support.product import MAX_DEPTH, read_home_config
 
 DEEP, LARGE = "nested more than 50 levels deep", "more than 100,000 values"
 

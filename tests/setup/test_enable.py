@@ -8,9 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tracing.cli.main import main
-from hermes_tracing.hermes import config_edit, installation
-from hermes_tracing.hermes.config import ConfigError, read_home_config
+from tests.support.product import ConfigError, config_edit, installation, main, read_home_config
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs modes and links")
 ORIGINAL = b"\xef\xbb\xbf# mine\r\nplugins:\r\n  enabled:\r\n    - other  # keep\r\nmodel: m\r\n"

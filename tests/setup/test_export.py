@@ -10,11 +10,7 @@ import tracemalloc
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from hermes_tracing.cli import sending
-from hermes_tracing.cli.render import progress
-from hermes_tracing.export import otlp_json
-from hermes_tracing.model.spans import Source, SpanRef
-from hermes_tracing.util.locks import Lock
+from tests.support.product import Lock, Source, SpanRef, otlp_json, progress, sending
 
 KILLED = """
 import os, hermes_tracing

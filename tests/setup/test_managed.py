@@ -2,8 +2,8 @@
 
 import pytest
 
-from hermes_tracing.hermes.config import read_home_config
 from tests.support.hermes import HERMES_VERSION
+from tests.support.product import read_home_config
 
 ENABLED = "plugins: {enabled: [hermes-tracing]}\n"
 

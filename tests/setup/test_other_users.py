@@ -4,9 +4,8 @@ import os
 
 import pytest
 
-from hermes_tracing.cli.main import main
-from hermes_tracing.recording.journal import Journal
 from tests.resilience.support import SOURCE, posix_only, record
+from tests.support.product import Journal, main
 
 pytestmark = [posix_only, pytest.mark.usefixtures("probed_once")]
 

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from hermes_tracing.hermes import installation
-from hermes_tracing.hermes.config import read_home_config
+from tests.support.product import installation, read_home_config
 
 pytestmark = pytest.mark.usefixtures("probed_once")
 

@@ -2,9 +2,8 @@
 
 import pytest
 
-from hermes_tracing.export.proxies import proxy_for
-from hermes_tracing.settings import read_settings
 from tests.support.otlp import Receiver
+from tests.support.product import proxy_for, read_settings
 
 
 @pytest.fixture

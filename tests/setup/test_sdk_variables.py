@@ -5,8 +5,8 @@ import logging
 import pytest
 from opentelemetry.util.re import parse_env_headers
 
-from hermes_tracing.util.folder import Folder
 from tests.resilience.support import fill
+from tests.support.product import Folder
 
 
 @pytest.mark.usefixtures("probed_once")
@@ -38,7 +38,7 @@ def test_malformed_ones_do_not_stop_the_sending(hermes, receiver):
     }
     fill(Folder(hermes.home), 3)
     reported = hermes.python("""
-        from hermes_tracing.cli.main import main
+        from tests.support.product import main
         report(code=main(["export"]), limit=os.environ["OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"])
     """)
     assert (reported, len(receiver.spans)) == ({"code": 0, "limit": "unlimited"}, 3)

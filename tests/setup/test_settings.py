@@ -10,8 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hermes_tracing.hermes.config import environment_of, read_home_config
-from hermes_tracing.settings import ProblemSource, Settings, read_settings
+from tests.support.product import ProblemSource, Settings, environment_of, read_home_config, read_settings
 
 OTLP = "OTEL_EXPORTER_OTLP_"
 CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from hermes_tracing.hermes.config import read_home_config
 from tests.support.hermes import HERMES_VERSION
 from tests.support.otlp import assert_files_match, assert_well_formed
+from tests.support.product import read_home_config
 
 pytestmark = pytest.mark.slow
 
@@ -116,7 +116,7 @@ def test_a_crash_while_reading_the_settings_is_reported_once(hermes, damage, cau
     hermes.faults_expected = True
     hermes.python(f"""
         import run_agent
-        from hermes_tracing.hermes import config
+        from tests.support.product import config
 
         def broken(home):
             {damage}

@@ -7,9 +7,9 @@ import json
 import random
 from datetime import datetime
 
-from hermes_tracing.model import local_names, names
 from tests.history.homes import NOON, SUMMARY, Home, delegation, turn
 from tests.reading.traced import Traced, chat, tool
+from tests.support.product import local_names, names
 
 HOUR, DAY = 60, 24 * 60
 HOSTILE = """"'></title></style></script><img src=x onerror="window.injected=1">{{7*7}}&amp;"""

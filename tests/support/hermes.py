@@ -11,11 +11,7 @@ from pathlib import Path
 
 import certifi
 
-from hermes_tracing.demo import scratch
-from hermes_tracing.store import span_rows
-from hermes_tracing.store.database import read_store
-from hermes_tracing.store.schema import Delivery
-from hermes_tracing.util.folder import Folder
+from tests.support.product import Delivery, Folder, path_to, read_store, scratch, span_rows
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
@@ -34,16 +30,16 @@ def report(**values):
 """
 
 # On a loaded machine, the second that exit allows is not always enough for the worker's last batch.
-WAIT_FOR_THE_WORKER = """
+WAIT_FOR_THE_WORKER = f"""
 import os, sys
-if _lifetime := sys.modules.get("hermes_tracing.recording.lifetime"):
+if _lifetime := sys.modules.get("{path_to("lifetime")}"):
     _lifetime.EXIT_WAIT_SECONDS *= 100
     open(os.environ["TEST_REPORT"] + ".worker", "w").close()
 """
 
 NEXT_PROCESS = """
 import os, pathlib
-from hermes_tracing.recording.per_home import recorders
+from tests.support.product import recorders
 recorders.require(pathlib.Path(os.environ["HERMES_HOME"]))
 """
 

@@ -10,11 +10,10 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from hermes_tracing.demo import story
-from hermes_tracing.demo.model import Reply, ScriptedModel
 from tests.support.browser import chromium, find_chromium
 from tests.support.busy_home import HOSTILE, BusyHome
 from tests.support.hermes import BIN, Hermes, wait_until
+from tests.support.product import Reply, ScriptedModel, story
 from tests.support.ui import running_ui
 
 REAL_HOSTILE_ID = "<img src=x onerror=window.injected=1>&a='b"

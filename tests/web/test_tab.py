@@ -2,9 +2,9 @@
 
 from playwright.sync_api import expect
 
-from hermes_tracing.demo.model import Reply, ScriptedModel
 from tests.install.conftest import plain_hermes, repository  # noqa: F401
 from tests.support.hermes import Hermes
+from tests.support.product import Reply, ScriptedModel
 from tests.web.conftest import dashboard
 from tests.web.test_ui import get
 

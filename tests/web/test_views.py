@@ -6,9 +6,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from hermes_tracing.demo import story
 from tests.reading.traced import chat, tool
 from tests.support.busy_home import HOSTILE, HOSTILE_ID, JOB_RUNS, SECRET, BusyHome
+from tests.support.product import story
 from tests.web.conftest import REAL_HOSTILE_ID
 from tests.web.pages import (
     assert_nothing_was_injected,

@@ -1,0 +1,106 @@
+"""Where the package keeps each private name that a test uses, so that moving a module changes only this file.
+
+Import from here, as in `from tests.support.product import Folder`. That also works in a script that a test
+runs. A module is loaded only when one of its names is asked for.
+"""
+
+import pkgutil
+
+_MEMBERS = {
+    "cli.main": "main",
+    "cli.render.output": "harmless",
+    "demo.model": "PRICES Reply ScriptedModel",
+    "demo.story": "SKILL SKILL_TEXT",
+    "doctor.endpoint": "check_endpoint",
+    "doctor.probe": "probe",
+    "doctor.senders": "check_senders",
+    "doctor.storage": "check_storage",
+    "export": "install_command missing_packages",
+    "export.outgoing": "outgoing_attributes",
+    "export.proxies": "proxy_for",
+    "export.sdk_spans": "encode",
+    "export.sender": "LAST_FAILURE PARTLY_REJECTED Sender",
+    "hermes.config": "ConfigError MAX_DEPTH environment_of is_enabled parse_config read_home_config",
+    "hermes.config_edit": "disabled enabled",
+    "hermes.home": "path_of",
+    "hermes.jobs": "read_jobs",
+    "hermes.session_files": "LINEAGE_KEYS",
+    "hermes.state_db": "StateDb",
+    "hermes.tool_results": "describe_call describe_result",
+    "hermes.transcripts": "steps_of",
+    "history.adoption": "adopt",
+    "masking.messages": "masked",
+    "model.handoff": "Handoff",
+    "model.lineage": "Identity NewerFormatError SessionType",
+    "model.spans": "FIRST_RELEASE Source Span SpanRef new_span_id new_trace_id",
+    "model.values": "MAX_VALUE_BYTES clean_attributes clean_text",
+    "recording.collect": "LOST_RECORDS collect live_journal_sizes remove_leftovers",
+    "recording.journal": "Journal",
+    "recording.per_home": "recorders",
+    "recording.recorder": "Recorder running_turn",
+    "settings": "GRPC HTTP ProblemSource Settings read_settings",
+    "store.database": "StoreError open_store read_note read_store transaction write_note",
+    "store.identities": "Identities",
+    "store.retention": "DROPPED_UNSENT enforce_limits used_bytes",
+    "store.schema": "Delivery",
+    "trajectories.layout": "Builder",
+    "trajectories.marks": "OUR_LAYOUT Sighting mark_as_created note_sighting read_marks",
+    "util.files": "remove_abandoned_temporaries write_atomically",
+    "util.folder": "Folder",
+    "util.guard": "guard",
+    "util.locks": "Lock",
+    "util.recent": "Recent",
+}
+
+# Whole modules, and members that the tests know by another name.
+_OTHERS = {
+    "Person": "model.causes:Sender",
+    "STORE_VERSION": "store.schema:VERSION",
+    "agents": "demo.agents",
+    "clock": "util.clock",
+    "collecting": "recording.collect",
+    "config": "hermes.config",
+    "config_edit": "hermes.config_edit",
+    "fork_gate": "util.fork_gate",
+    "guard_module": "util.guard",
+    "home_history": "history.home_history",
+    "installation": "hermes.installation",
+    "journal": "recording.journal",
+    "lifetime": "recording.lifetime",
+    "local_names": "model.local_names",
+    "marks": "trajectories.marks",
+    "masking": "masking.messages",
+    "metric_rows": "store.metric_rows",
+    "metrics": "model.metrics",
+    "names": "model.names",
+    "otlp_json": "export.otlp_json",
+    "over_http": "export.over_http",
+    "progress": "cli.render.progress",
+    "pruning": "trajectories.pruning",
+    "reading_options": "cli.reading_options",
+    "redaction": "masking.text",
+    "scan": "history.scan",
+    "scratch": "demo.scratch",
+    "scripted": "demo.model",
+    "sender_module": "export.sender",
+    "sending": "cli.sending",
+    "session_files": "hermes.session_files",
+    "span_rows": "store.span_rows",
+    "stamps": "trajectories.stamps",
+    "story": "demo.story",
+    "upkeep": "trajectories.upkeep",
+    "worker": "recording.worker",
+}
+
+_PLACES = {name: f"{module}:{name}" for module, names in _MEMBERS.items() for name in names.split()} | _OTHERS
+
+
+def path_to(name):
+    """The full name, for `sys.modules` or `python -m`."""
+    return f"hermes_tracing.{_PLACES[name]}"
+
+
+def __getattr__(name):
+    if name not in _PLACES:
+        raise AttributeError(f"{name} is not listed in {__name__}")
+    return pkgutil.resolve_name(path_to(name))
