@@ -1,4 +1,4 @@
-"""A home that the released version wrote opens, whole, in this one. Do not loosen these tests."""
+"""A home that version 0.1 wrote opens, whole, in this one. Do not loosen these tests."""
 
 import json
 import shutil
@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from hermes_tracing.demo import story
-from hermes_tracing.demo.model import Reply, ScriptedModel
 from tests.history.homes import Home, edit, id_at, turn
+from tests.released.answers import assert_contains
 from tests.support.hermes import Hermes
 from tests.support.otlp import Receiver
+from tests.support.product import Reply, ScriptedModel, story
 
 OLD = id_at(0)
 TYPES = {"user", "cron", "subagent", "review_agent", "compression_split"}
@@ -27,8 +27,6 @@ QUESTIONS = [
     *[("usage", "--by", by) for by in ("type", "model", "day", "family")],
     ("backfill",),
 ]
-# Sentences for people, and a link that is left out when there is nothing for it to open.
-FREE_TO_CHANGE = {"notes", "lineage_evidence", "trace_url"}
 
 
 @pytest.fixture(scope="module")
@@ -78,20 +76,6 @@ def hermes(written):
     shutil.rmtree(written.hermes.home)
     shutil.copytree(written.original, written.hermes.home)
     return written.hermes
-
-
-def assert_contains(new, old, path):
-    """Later versions may add keys, and nothing else."""
-    if isinstance(old, dict):
-        assert old.keys() <= new.keys(), path
-        for key in old.keys() - FREE_TO_CHANGE:
-            assert_contains(new[key], old[key], (*path, key))
-    elif isinstance(old, list):
-        assert len(new) == len(old), path
-        for index, (ours, theirs) in enumerate(zip(new, old, strict=True)):
-            assert_contains(ours, theirs, (*path, index))
-    else:
-        assert new == (pytest.approx(old) if isinstance(old, float) else old), path
 
 
 def test_every_question_has_the_same_answer(written, hermes):

@@ -1,4 +1,4 @@
-"""The names that have been released. Add to these lists, and never take a name out.
+"""The names that version 0.1 released. Add to these lists, and never take a name out.
 
 test_home.py holds the JSON of the reading commands to the release's, key by key.
 """
@@ -10,10 +10,8 @@ import re
 import pytest
 
 import hermes_tracing
-from hermes_tracing.cli.main import main
-from hermes_tracing.model import names
-from hermes_tracing.settings import read_settings
 from tests.history.homes import Home, edit, turn
+from tests.support.product import main, names, read_settings
 
 FILTERS = "--type --since --until --platform --status --tool --skill"
 COMMANDS = {

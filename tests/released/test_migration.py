@@ -8,11 +8,10 @@ from contextlib import closing
 
 import pytest
 
-from hermes_tracing.store.database import open_store
-from hermes_tracing.util.folder import Folder
 from tests.history.homes import Home
 from tests.resilience.support import posix_only
 from tests.support.hermes import wait_until
+from tests.support.product import Folder, open_store
 
 SESSIONS = """
 import hermes_tracing
@@ -34,8 +33,7 @@ while True:
 KILLED_IN_MID_MIGRATION = """
 import os, signal, sys
 from pathlib import Path
-from hermes_tracing.store.database import open_store
-from hermes_tracing.util.folder import Folder
+from tests.support.product import Folder, open_store
 
 def progress(batches, description):
     yield batches[0]

@@ -1,0 +1,42 @@
+"""Compare what a command answers now with what a release answered."""
+
+import json
+import sys
+
+import pytest
+
+# Sentences for people, and a link that is left out when there is nothing for it to open.
+FREE_TO_CHANGE = {"notes", "lineage_evidence", "trace_url"}
+# Asks all the questions in one process, which saves a second for each.
+ASK = """
+import contextlib, io, json, runpy, sys
+answers = []
+for question in json.loads(sys.argv[1]):
+    sys.argv[1:] = [*question, "--json"]
+    with contextlib.redirect_stdout(output := io.TextIOWrapper(io.BytesIO(), write_through=True)):
+        try:
+            runpy.run_module("hermes_tracing", run_name="__main__")
+        except SystemExit as end:
+            assert not end.code, question
+    answers.append(json.loads(output.buffer.getvalue()))
+print(json.dumps(answers))
+"""
+
+
+def ask(hermes, questions, env=None):
+    output = hermes.run(sys.executable, "-c", ASK, json.dumps(questions), env=env).stdout
+    return dict(zip(questions, json.loads(output), strict=True))
+
+
+def assert_contains(new, old, path):
+    """Later versions may add keys, and nothing else."""
+    if isinstance(old, dict):
+        assert old.keys() <= new.keys(), path
+        for key in old.keys() - FREE_TO_CHANGE:
+            assert_contains(new[key], old[key], (*path, key))
+    elif isinstance(old, list):
+        assert len(new) == len(old), path
+        for index, (ours, theirs) in enumerate(zip(new, old, strict=True)):
+            assert_contains(ours, theirs, (*path, index))
+    else:
+        assert new == (pytest.approx(old) if isinstance(old, float) else old), path
