@@ -9,9 +9,9 @@ from typing import Self
 from hermes_tracing.capture import shared_context
 from hermes_tracing.capture.registry import attach_to_embedded
 from hermes_tracing.hermes.home import default_home, profile_name
-from hermes_tracing.history.adoption import adopt, adopt_as_parent
+from hermes_tracing.history.settle.adoption import adopt, adopt_as_parent
 from hermes_tracing.model import names
-from hermes_tracing.model.causes import Cause, Sender
+from hermes_tracing.model.causes import Cause, Person
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.recording.per_home import home_of, recorders
@@ -19,7 +19,7 @@ from hermes_tracing.recording.recorder import (
     OpenSpan,
     Recorder,
     RunningTurn,
-    current_sender,
+    current_person,
     current_span,
     running_step,
     running_turn,
@@ -79,7 +79,7 @@ class session:
         self._recorder: Recorder = _recorder_for(parent, home)
         self._blocks: list[_Block] = []
         session_id = id or f"{time.strftime('%Y%m%d_%H%M%S')}_{os.urandom(4).hex()}"
-        self._parents_sender: Sender | None = None
+        self._parents_person: Person | None = None
         # If state.db cannot be read, the lineage is left open, unless the caller or its context gives it.
         may_defer = type is None and parent is None and self._enclosing_turn() is None
         known = id and (
@@ -97,7 +97,7 @@ class session:
         return self._identity.file_keys()
 
     def __enter__(self) -> Self:
-        cause = Cause(sender=current_sender() or self._parents_sender)
+        cause = Cause(person=current_person() or self._parents_person)
         caller = shared_context.programs_span(self._recorder)
         span = self._recorder.start_turn(self._recorder.segment_for_turn(self._identity), {}, cause, caller)
         block = _Block(span, cause)
@@ -148,7 +148,7 @@ class session:
             # With several turns open in other threads, there is no telling which one started us.
             if len(blocks) == 1:
                 above, link = blocks[0].span.session, blocks[0].span.ref
-                self._parents_sender = blocks[0].cause.sender
+                self._parents_person = blocks[0].cause.person
             else:
                 above = recorder.latest_segment(parent._identity)
         elif parent is not None:

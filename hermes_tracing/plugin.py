@@ -31,7 +31,7 @@ def register(ctx: Any) -> None:
 
 
 def _add_commands(parser: "ArgumentParser") -> None:
-    from hermes_tracing.cli.main import add_commands
+    from hermes_tracing.cli.options import add_commands
 
     add_commands(parser)
 

@@ -5,9 +5,10 @@ import re
 
 import pytest
 
-from hermes_tracing import settings
-from hermes_tracing.cli.main import add_commands
-from hermes_tracing.hermes.config import parse_config
+from hermes_tracing.cli.options import add_commands
+from hermes_tracing.config import settings
+from hermes_tracing.config.reading import parse_config
+from hermes_tracing.config.table import REFERENCE
 from hermes_tracing.model import metrics, names
 from tests.support.hermes import ROOT
 
@@ -54,7 +55,7 @@ def test_every_setting_and_variable_is_in_the_reference_and_no_other():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_yaml_example_is_read_without_a_problem(page):
     for example in re.findall(r"^ *```ya?ml\n(.*?)^ *```", page.read_text(), re.MULTILINE | re.DOTALL):
-        config = parse_config(settings.REFERENCE.sub("value", example))
+        config = parse_config(REFERENCE.sub("value", example))
         assert settings.read_settings(config.get("tracing"), {}).problems == (), example
 
 

@@ -19,7 +19,7 @@ def _load_plugin() -> None:
 
 def _prepare_first_turn() -> None:
     from hermes_tracing.capture import hosts
-    from hermes_tracing.history import adoption  # noqa: F401
+    from hermes_tracing.history.settle import adoption  # noqa: F401
     from hermes_tracing.recording import per_home
     from hermes_tracing.trajectories import writer  # noqa: F401
 

@@ -17,12 +17,12 @@ from hermes_tracing.capture.arguments import argument
 from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.hermes.ids import cron_job_of
 from hermes_tracing.model import names
-from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Sender
+from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Person
 from hermes_tracing.model.handoff import Handoff
 from hermes_tracing.model.lineage import Identity, RemoteParent, SessionType
 from hermes_tracing.model.spans import SpanRef
 from hermes_tracing.recording.per_home import home_of, recorders
-from hermes_tracing.recording.recorder import Recorder, current_sender, current_span, running_turn
+from hermes_tracing.recording.recorder import Recorder, current_person, current_span, running_turn
 from hermes_tracing.store.creators import Created
 from hermes_tracing.util.guard import guard
 
@@ -42,7 +42,7 @@ class Spawn(NamedTuple):
     recorder: Recorder
     parent: Identity
     link: SpanRef | None
-    sender: Sender | None
+    person: Person | None
     review_kind: str | None = None
 
 
@@ -86,7 +86,7 @@ def wrap_init(original: Callable[..., None]) -> Callable[..., None]:
         with guard:
             trigger = "background" if is_background else "batch" if hosts.is_batch_worker() else None
             span = current_span()
-            spawn = Spawn(span.recorder, span.session, span.ref, current_sender()) if span else None
+            spawn = Spawn(span.recorder, span.session, span.ref, current_person()) if span else None
             _keep(self, _AgentState(self.session_id, spawn, trigger, came_from))
 
     return init
@@ -119,12 +119,12 @@ def cause_of_start(agent: Any) -> Cause | None:
     """Why an agent that no person talks to is running. ``None`` for a conversation."""
     state = _state_of(agent)
     if features.is_subagent(agent) or features.is_review_of_a_session(agent):
-        return Cause(names.PARENT, state.spawn.sender if state.spawn else None)
+        return Cause(names.PARENT, state.spawn.person if state.spawn else None)
     kind = _type_of(agent)
     if kind is SessionType.CRON:
         return Cause(names.SCHEDULE)
     if state.recorder and (handoff := _handoff_to(state, kind, state.recorder)):
-        return Cause(names.PARENT, handoff.sender)
+        return Cause(names.PARENT, handoff.person)
     is_conversation = kind is SessionType.USER and _trigger_of(agent, state, kind) in (None, "background")
     return None if is_conversation else UNKNOWN_CAUSE
 
@@ -166,7 +166,7 @@ def _note_review_request(agent: Any, args: tuple[Any, ...], kwargs: dict[str, An
     kind = "both" if memory and skills else "memory" if memory else "skills"
     turn = running_turn.get()
     if turn and turn.span.session.session_id == session.session_id:
-        spawn = Spawn(recorder, turn.span.session, turn.span.ref, turn.cause.sender, kind)
+        spawn = Spawn(recorder, turn.span.session, turn.span.ref, turn.cause.person, kind)
     else:
         spawn = Spawn(recorder, recorder.latest_segment(session), None, None, kind)
     key = _key_of(argument(args, kwargs, 0, "messages_snapshot"))
@@ -300,6 +300,6 @@ def _parent_by_id(recorder: Recorder, parent_id: str, child: Any) -> Identity:
 
 def _from_history(recorder: Recorder, session_id: str, *, may_defer: bool = True) -> Identity | None:
     # Imported late to keep Hermes's start-up fast.
-    from hermes_tracing.history.adoption import adopt
+    from hermes_tracing.history.settle.adoption import adopt
 
     return adopt(recorder, home_of(recorder), session_id, may_defer=may_defer)

@@ -6,12 +6,11 @@ Hermes asks whether its error is worth a retry.
 """
 
 import sys
-from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
 from hermes_tracing.capture import content, features
-from hermes_tracing.capture.arguments import argument
+from hermes_tracing.capture.arguments import Function, argument
 from hermes_tracing.capture.chat_span import ChatSpan
 from hermes_tracing.capture.client_proxy import with_create_wrapped
 from hermes_tracing.capture.routes import MIXTURE_OF_AGENTS, Route, server_of
@@ -22,8 +21,6 @@ from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes
 from hermes_tracing.util import clock
 from hermes_tracing.util.guard import guard
-
-Function = Callable[..., Any]
 
 _NO_TASK = "other"
 _GOAL_JUDGE = "goal_judge"

@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from hermes_tracing.capture import hosts
-from hermes_tracing.hermes.profiles import all_homes
+from hermes_tracing.hermes.home import all_homes
 from hermes_tracing.model.handoff import Handoff, parse_traceparent
 from hermes_tracing.model.spans import SpanRef
 from hermes_tracing.store import creators

@@ -5,21 +5,19 @@ where Hermes writes it and recognise it when it arrives, so nothing depends on h
 """
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from hermes_tracing.capture import agents, features, started_work
-from hermes_tracing.capture.arguments import argument
+from hermes_tracing.capture.arguments import Function, argument
 from hermes_tracing.model import names
-from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Sender
+from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Person
 from hermes_tracing.model.spans import SpanRef
 from hermes_tracing.recording.recorder import OpenSpan
 from hermes_tracing.util.guard import guard
 from hermes_tracing.util.recent import Recent
-
-Function = Callable[..., Any]
 
 # Enough to include the id of a process or delegation. Hosts may rewrite the rest, or put text in front.
 _OPENING_CHARACTERS = 200
@@ -40,13 +38,13 @@ class _Prompt(NamedTuple):
 # The length is limited because some prompts are never delivered.
 _prompts: deque[_Prompt] = deque(maxlen=256)
 # By Hermes's session id.
-_last_turns: Recent[str, tuple[SpanRef, Sender | None]] = Recent(1024)
+_last_turns: Recent[str, tuple[SpanRef, Person | None]] = Recent(1024)
 
 
 class _ChatEvent(NamedTuple):
     is_message: bool
     """False for an event that the gateway made itself, and for a webhook."""
-    sender: Sender | None
+    person: Person | None
 
 
 # The turn takes the event out of the list, because copies of the context live on into unrelated turns.
@@ -66,15 +64,15 @@ def cause_of(agent: Any, message: object) -> Cause:
     if cause := agents.cause_of_start(agent):
         return cause
     if event:
-        return Cause(names.MESSAGE, event.sender) if event.is_message else UNKNOWN_CAUSE
+        return Cause(names.MESSAGE, event.person) if event.is_message else UNKNOWN_CAUSE
     # A chat's agent is built for whoever spoke first, and then reused for everyone.
     is_shared = getattr(agent, "_gateway_session_key", None)
-    person = _sender(getattr(agent, "_user_id", None), getattr(agent, "_user_name", None))
+    person = _person(getattr(agent, "_user_id", None), getattr(agent, "_user_name", None))
     return Cause(names.MESSAGE, None if is_shared else person)
 
 
-def note_turn(span: OpenSpan, sender: Sender | None) -> None:
-    _last_turns.put(span.session.session_id, (span.ref, sender))
+def note_turn(span: OpenSpan, person: Person | None) -> None:
+    _last_turns.put(span.session.session_id, (span.ref, person))
 
 
 def wrap_prepare_message(original: Function) -> Function:
@@ -85,7 +83,7 @@ def wrap_prepare_message(original: Function) -> Function:
             event = kwargs["event"]
             source = kwargs.get("source") or event.source
             is_message = not event.internal and source.platform.value != "webhook"
-            _chat_event.set([_ChatEvent(is_message, _sender(source.user_id, source.user_name))])
+            _chat_event.set([_ChatEvent(is_message, _person(source.user_id, source.user_name))])
         return await original(*args, **kwargs)
 
     return prepare_message
@@ -164,7 +162,7 @@ def _cause_of_prompts(prompts: list[_Prompt]) -> Cause:
         origins = [last_turn] if last_turn else []
     else:
         origins = list(dict.fromkeys(filter(None, (started_work.origin_of(p.work_id) for p in prompts))))
-    senders = {sender for _, sender in origins}
+    senders = {person for _, person in origins}
     links = tuple(link for link, _ in origins[:_MAX_LINKS])
     return Cause(cause, senders.pop() if len(senders) == 1 else None, links)
 
@@ -175,7 +173,7 @@ def _text_of(message: object) -> str:
     return message if isinstance(message, str) else ""
 
 
-def _sender(user_id: object, name: object) -> Sender | None:
+def _person(user_id: object, name: object) -> Person | None:
     if not isinstance(user_id, str | int) or user_id == "":
         return None
-    return Sender(str(user_id), name if isinstance(name, str) and name else None)
+    return Person(str(user_id), name if isinstance(name, str) and name else None)

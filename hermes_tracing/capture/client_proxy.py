@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-Function = Callable[..., Any]
+from hermes_tracing.capture.arguments import Function
 
 
 def with_create_wrapped(client: object, wrap: Callable[[Function], Function]) -> Any:

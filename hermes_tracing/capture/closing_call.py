@@ -3,16 +3,14 @@
 Up to 0.20 that call bypasses the methods that the turn loop uses, so it needs patches of its own.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from hermes_tracing.capture.arguments import Function
 from hermes_tracing.capture.client_proxy import with_create_wrapped
 from hermes_tracing.capture.model_calls import wrap_model_call
 from hermes_tracing.capture.turn import Turn, turn_of
 from hermes_tracing.util.guard import guard
-
-Function = Callable[..., Any]
 
 _SENDERS = {"anthropic_messages": "_anthropic_messages_create", "codex_responses": "_run_codex_stream"}
 _CLIENT_GETTER = "_ensure_primary_openai_client"

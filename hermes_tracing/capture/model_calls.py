@@ -1,11 +1,10 @@
 """Wrap Hermes's model calls, so that each attempt of the turn loop gets a ``chat`` span."""
 
 import threading
-from collections.abc import Callable
 from typing import Any
 
 from hermes_tracing.capture import auxiliary_calls, content, shared_context, streams
-from hermes_tracing.capture.arguments import argument
+from hermes_tracing.capture.arguments import Function, argument
 from hermes_tracing.capture.chat_span import ChatSpan, MoaReferenceUsage
 from hermes_tracing.capture.routes import MIXTURE_OF_AGENTS, RESPONSES_API, route_of
 from hermes_tracing.capture.turn import Turn, current_turn, turn_by_agent, turn_of
@@ -13,8 +12,6 @@ from hermes_tracing.model import names
 from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.util.guard import guard
-
-Function = Callable[..., Any]
 
 # Hermes records the first chunk of other APIs itself.
 _UNTIMED_APIS = (RESPONSES_API, "bedrock_converse")

@@ -2,15 +2,13 @@
 
 import os
 import shlex
-from collections.abc import Callable
 from typing import Any
 
 from hermes_tracing.capture import callers
+from hermes_tracing.capture.arguments import Function
 from hermes_tracing.model.handoff import Handoff, format_traceparent
-from hermes_tracing.recording.recorder import OpenSpan, current_sender, current_span
+from hermes_tracing.recording.recorder import OpenSpan, current_person, current_span
 from hermes_tracing.util.guard import guard
-
-Function = Callable[..., Any]
 
 # Hermes's script for a command restores the shell's saved variables, runs the command between these two
 # texts, and saves the variables again.
@@ -78,7 +76,7 @@ def _variables(*, is_local: bool) -> dict[str, str]:
     if span is None or span.tool not in span.recorder.settings.propagate:
         return {}
     # A command may run on another machine, where the sender must not go.
-    handoff = Handoff.of(span.session, span.ref, current_sender() if is_local else None)
+    handoff = Handoff.of(span.session, span.ref, current_person() if is_local else None)
     handoff = handoff._replace(kanban_task=os.environ.get(callers.KANBAN_TASK) or None)
     return {callers.TRACEPARENT: _traceparent(span), callers.HANDOFF: handoff.encode()}
 

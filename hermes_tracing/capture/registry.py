@@ -32,10 +32,9 @@ from hermes_tracing.capture import (
     untraced,
 )
 from hermes_tracing.capture.after_import import after_import
+from hermes_tracing.capture.arguments import Function
 from hermes_tracing.recording.per_home import recorders
 from hermes_tracing.util.guard import guard, warn_once
-
-Function = Callable[..., Any]
 
 _MARK = "__hermes_tracing__"
 

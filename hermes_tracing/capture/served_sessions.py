@@ -3,16 +3,13 @@
 Hermes writes a title, and judges whether a goal has been met, after the turn and on another thread.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from hermes_tracing.capture.arguments import argument
+from hermes_tracing.capture.arguments import Function, argument
 from hermes_tracing.capture.routes import Route
 from hermes_tracing.recording.recorder import OpenSpan, current_span, running_step
 from hermes_tracing.util.guard import guard
 from hermes_tracing.util.recent import Recent
-
-Function = Callable[..., Any]
 
 
 class Served(NamedTuple):

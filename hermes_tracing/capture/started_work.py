@@ -3,10 +3,10 @@
 import re
 
 from hermes_tracing.hermes.tool_results import parse_arguments
-from hermes_tracing.model.causes import Sender
+from hermes_tracing.model.causes import Person
 from hermes_tracing.model.handoff import Handoff
 from hermes_tracing.model.spans import SpanRef
-from hermes_tracing.recording.recorder import OpenSpan, current_sender
+from hermes_tracing.recording.recorder import OpenSpan, current_person
 from hermes_tracing.store import creators
 from hermes_tracing.store.creators import Created
 from hermes_tracing.util.guard import warn_once
@@ -25,21 +25,21 @@ _KANBAN_TOOL = "kanban_create"
 TOOLS = frozenset((*_ID_IN_RESULT, *_CRON_TOOLS, _KANBAN_TOOL))
 
 # By the id of a background process or delegation. Both report to the process that started them.
-_origins: Recent[str, tuple[SpanRef, Sender | None]] = Recent(1024)
+_origins: Recent[str, tuple[SpanRef, Person | None]] = Recent(1024)
 
 
 def note_result(span: OpenSpan, tool: str, arguments: object, result: object) -> None:
     if tool in _ID_IN_RESULT and isinstance(result, str):
         for work_id in _ID_IN_RESULT[tool].findall(result):
-            _origins.put(work_id, (span.ref, current_sender()))
+            _origins.put(work_id, (span.ref, current_person()))
     if tool == _KANBAN_TOOL:
         _note_creator(span, Created.KANBAN_TASK, parse_arguments(result).get("task_id"))
     elif tool in _CRON_TOOLS and str(parse_arguments(arguments).get("action")).strip().lower() == "create":
         _note_creator(span, Created.CRON_JOB, parse_arguments(result).get("job_id"))
 
 
-def origin_of(work_id: str | None) -> tuple[SpanRef, Sender | None] | None:
-    """The call that started a process or delegation, and the sender of that call's turn."""
+def origin_of(work_id: str | None) -> tuple[SpanRef, Person | None] | None:
+    """The call that started a process or delegation, and the person of that call's turn."""
     return _origins.get(work_id) if work_id else None
 
 
@@ -48,7 +48,7 @@ def _note_creator(span: OpenSpan, kind: Created, its_id: object) -> None:
         return
     folder = span.recorder.folder
     try:
-        creators.record(folder.home, kind, its_id, Handoff.of(span.session, span.ref, current_sender()))
+        creators.record(folder.home, kind, its_id, Handoff.of(span.session, span.ref, current_person()))
     except OSError as error:
         message = (
             f"cannot write to {folder.creators}: {error}. New jobs and tasks will not name their creator."

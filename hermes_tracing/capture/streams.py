@@ -7,14 +7,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from hermes_tracing.capture.arguments import argument
+from hermes_tracing.capture.arguments import Function, argument
 from hermes_tracing.capture.chat_span import ChatSpan
 from hermes_tracing.capture.turn import turn_by_agent
 from hermes_tracing.model import names
 from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.util.guard import guard
-
-Function = Callable[..., Any]
 
 
 def wrap_stream_opened(original: Function) -> Function:

@@ -3,17 +3,14 @@
 This tells parallel tool calls apart, and finds the calls that a script makes from inside ``execute_code``.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from hermes_tracing.capture import shared_context, tool_spans
-from hermes_tracing.capture.arguments import argument
+from hermes_tracing.capture.arguments import Function, argument
 from hermes_tracing.capture.turn import Turn, current_turn
 from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.recording.recorder import OpenSpan, running_step, running_turn
 from hermes_tracing.util.guard import guard
-
-Function = Callable[..., Any]
 
 _SCRIPT_TOOL = "execute_code"
 

@@ -123,7 +123,7 @@ class Turn:
         self._span = self.traced.recorder.start_turn(session, self._provider(), self.cause, self._caller)
         if not features.borrows_its_session(self.agent):
             with guard:
-                causes.note_turn(self._span, self.cause.sender)
+                causes.note_turn(self._span, self.cause.person)
                 served_sessions.remember(session.session_id, self._span, route_of(self.agent))
         return self._span
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from hermes_tracing.cli.main import CommandError
 from hermes_tracing.cli.render.output import complain, say
-from hermes_tracing.hermes.home import default_home
-from hermes_tracing.hermes.profiles import all_homes
+from hermes_tracing.hermes.home import all_homes, default_home
 
 
 def existing_home(options: argparse.Namespace) -> Path:

@@ -1,7 +1,4 @@
-"""The command line, and the way to the module that carries each command out.
-
-Hermes builds this parser too, for ``hermes tracing``, so nothing heavy is imported before a command runs.
-"""
+"""Run a command. Its module is imported only then, so that it slows down nothing else."""
 
 import argparse
 import importlib
@@ -9,13 +6,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from hermes_tracing.cli.backfill_options import add_backfill_command
-from hermes_tracing.cli.options import command
-from hermes_tracing.cli.reading_options import add_reading_commands
-from hermes_tracing.cli.setup_options import add_setup_commands
-from hermes_tracing.cli.upkeep_options import add_upkeep_commands
-from hermes_tracing.cli.web_options import add_web_commands
-from hermes_tracing.version import __version__
+from hermes_tracing.cli.options import (
+    add_commands,
+)
 
 SUMMARY = "See which agent started which: Hermes's sessions as trees, traces and self-describing files."
 
@@ -28,26 +21,6 @@ class CommandError(Exception):
 
 class UsageError(CommandError):
     exit_code = 2
-
-
-def add_commands(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--version", action="version", version=f"hermes-tracing {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
-    demo = command(
-        commands,
-        "demo",
-        "Run real Hermes against a scripted model, and show the five kinds of agent.",
-        home="a new or empty folder to use as the scratch home (default: a temporary one)",
-    )
-    demo.add_argument("--endpoint", metavar="URL", help="also send the spans there, by OTLP/HTTP")
-    demo.add_argument("--ui", action="store_true", help="then open the web page on the demo's sessions")
-
-    add_setup_commands(commands)
-    add_reading_commands(commands)
-    add_web_commands(commands)
-    add_backfill_command(commands)
-    add_upkeep_commands(commands)
 
 
 def run_command(options: argparse.Namespace) -> int:

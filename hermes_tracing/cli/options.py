@@ -1,14 +1,44 @@
-"""What every subcommand's declaration shares."""
+"""Every command and its options.
+
+Hermes builds this parser too, for ``hermes tracing``, so nothing heavy is imported here.
+"""
 
 import argparse
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from hermes_tracing.util.times import seconds_in
+from hermes_tracing.version import __version__
+
 if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
 else:
     Commands = argparse._SubParsersAction
+# Spelled out, so that Hermes does not import our models merely to build its parser.
+TYPES = ("user", "cron", "subagent", "review_agent", "compression_split", "unknown")
+STATUSES = ("ok", "running", "interrupted", "failed", "unknown")
+GROUPS = (
+    "type",
+    "origin",
+    "trigger",
+    "model",
+    "day",
+    "family",
+    "job",
+    "person",
+    "platform",
+    "profile",
+    "purpose",
+)
+
+_SESSION = "a session's id, a unique start of one, or a trajectory file"
+_FAMILY = "A family is a conversation or cron run together with every session that it started."
+_TERMS = (
+    f"{_FAMILY} A session's origin is its type, except that a continuation after compression has the type "
+    "of the agent that was compressed. Its trigger is a finer cause: branch, background, terminal, curator, "
+    "kanban or batch."
+)
 
 
 class _Once(argparse.Action):
@@ -22,7 +52,27 @@ class _Once(argparse.Action):
         setattr(options, self.dest, value)
 
 
-def command(
+def add_commands(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--version", action="version", version=f"hermes-tracing {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    demo = _command(
+        commands,
+        "demo",
+        "Run real Hermes against a scripted model, and show the five kinds of agent.",
+        home="a new or empty folder to use as the scratch home (default: a temporary one)",
+    )
+    demo.add_argument("--endpoint", metavar="URL", help="also send the spans there, by OTLP/HTTP")
+    demo.add_argument("--ui", action="store_true", help="then open the web page on the demo's sessions")
+
+    _add_setup_commands(commands)
+    _add_reading_commands(commands)
+    _add_web_commands(commands)
+    _add_backfill_command(commands)
+    _add_upkeep_commands(commands)
+
+
+def _command(
     commands: Commands,
     name: str,
     summary: str,
@@ -37,3 +87,175 @@ def command(
     )
     parser.set_defaults(tracing_module=module or name)
     return parser
+
+
+def _add_backfill_command(commands: Commands) -> None:
+    backfill = _command(
+        commands, "backfill", "Classify the sessions from before the plugin. By default, only report."
+    )
+    backfill.add_argument("--write", action="store_true", help="add the lineage keys to their files")
+    backfill.add_argument("--export", action="store_true", help="send them as traces, with their real times")
+    backfill.add_argument(
+        "--correct", action="store_true", help="list what an earlier backfill got wrong; with --write, fix it"
+    )
+    backfill.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _add_reading_commands(commands: Commands) -> None:
+    tree = _command(commands, "tree", "Show a family of sessions, with tokens, cost and status.")
+    tree.epilog = _FAMILY
+    tree.add_argument("session", metavar="ID|FILE", nargs="?", help=f"{_SESSION} (default: recent families)")
+    tree.add_argument("--calls", action="store_true", help="add turns, model calls and tool calls")
+    tree.add_argument(
+        "--limit", metavar="N", type=_positive, default=10, help="how many recent families (default: 10)"
+    )
+
+    show = _command(commands, "show", "Say what a session is, who started it, and what it changed and cost.")
+    show.epilog = _TERMS
+    show.add_argument("session", metavar="ID|FILE", help=_SESSION)
+
+    listing = _command(commands, "list", "List sessions, newest first.", module="listing")
+    _add_filters(listing, "sessions that started")
+
+    changes = _command(
+        commands, "changes", "List edits to skills and memories, newest first, with who made them."
+    )
+    changes.add_argument("--memory", action="store_true", help="edits to the memory and the user profile")
+    changes.add_argument("--diff", action="store_true", help="show what changed, with secrets masked")
+    _add_filters(
+        changes, "edits made", skill="edits to this skill", person="edits in a turn that this person began"
+    )
+
+    usage = _command(commands, "usage", "Add up tokens and cost.")
+    usage.epilog = (
+        f"{_TERMS} A call's purpose is turn, or the name of an auxiliary task such as title_generation."
+    )
+    usage.add_argument(
+        "--by", choices=GROUPS, default="type", metavar="GROUP", help=f"{', '.join(GROUPS)} (default: type)"
+    )
+    usage.add_argument("--compare", action="store_true", help="add the change in cost from the period before")
+    _add_filters(usage, "calls made", person="calls made for this person")
+
+    tools = _command(commands, "tools", "Count tool calls and their failures, and say how long they take.")
+    _add_filters(tools, "calls made", tool="only this tool")
+
+    watch = _command(commands, "watch", "Show the agents that are running now, and what each is waiting for.")
+
+    for parser in (listing, changes):
+        parser.add_argument("--limit", metavar="N", type=_positive, help="only the newest N")
+    for parser in (tree, show, listing, changes, usage, tools, watch):
+        parser.add_argument("--all-profiles", action="store_true", help="read every profile's home")
+        parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _add_filters(
+    parser: argparse.ArgumentParser,
+    timed: str,
+    *,
+    tool: str = "sessions that called this tool",
+    skill: str = "sessions that changed this skill",
+    person: str = "sessions in which this person began a turn, and those that they started",
+) -> None:
+    filters = parser.add_argument_group(
+        "filters", "Repeat --type, --platform, --status, --job or --person to allow several."
+    )
+    add = filters.add_argument
+    add("--type", action="append", choices=TYPES, metavar="TYPE", help=", ".join(TYPES))
+    add(
+        "--since", metavar="WHEN", help=f"{timed} from then on: 7d, 12h, yesterday, 15:50 or 2026-05-15T14:30"
+    )
+    add("--until", metavar="WHEN", help=f"{timed} before then; a date includes that day")
+    add(
+        "--active-since",
+        metavar="WHEN",
+        help="sessions that did anything from then on, whenever they started",
+    )
+    add("--platform", action="append", metavar="NAME", help="such as cli, telegram or cron")
+    add("--status", action="append", choices=STATUSES, metavar="STATUS", help=", ".join(STATUSES))
+    add("--job", action="append", metavar="NAME|ID", help="the runs of this cron job, and what they started")
+    add("--person", action="append", metavar="NAME|ID", help=person)
+    add("--search", metavar="TEXT", help="sessions with this text in their title or in a message")
+    add("--tool", metavar="NAME", help=tool)
+    add("--skill", metavar="NAME", help=skill)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or len(text) > 18 or int(text) < 1:
+        raise argparse.ArgumentTypeError("must be a whole number, at least 1")
+    return int(text)
+
+
+def _add_setup_commands(commands: Commands) -> None:
+    enable = _command(commands, "enable", "Switch tracing on in Hermes's config.yaml, keeping its comments.")
+    enable.add_argument(
+        "--endpoint",
+        metavar="URL",
+        help="also send spans to this OTLP receiver, such as http://localhost:4318",
+    )
+
+    disable = _command(commands, "disable", "Switch tracing off. What has been recorded stays.")
+
+    doctor = _command(commands, "doctor", "Check the set-up, and suggest a fix for each problem.")
+    doctor.add_argument("--json", action="store_true", help="print the findings as JSON")
+
+    for parser in (enable, disable, doctor):
+        parser.add_argument("--all-profiles", action="store_true", help="do this in every profile's home")
+
+    export = _command(commands, "export", "Send the spans that are waiting, or write them to a file.")
+    export.add_argument(
+        "--all", action="store_true", help="send every stored span, even if it was sent before"
+    )
+    export.add_argument(
+        "--file",
+        metavar="F",
+        help="send nothing, but write every stored span as OTLP JSON (- for standard output)",
+    )
+
+
+def _add_upkeep_commands(commands: Commands) -> None:
+    prune = _command(
+        commands, "prune", "Remove the trajectory files that we wrote for deleted or old conversations."
+    )
+    prune.add_argument("--write", action="store_true", help="remove them (default: only list them)")
+    prune.add_argument(
+        "--older-than",
+        metavar="AGE",
+        type=_seconds,
+        help="also those last written longer ago than this, such as 12h, 90d or 8w",
+    )
+
+
+def _seconds(text: str) -> float:
+    seconds = seconds_in(text)
+    if seconds is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an age such as 30m, 12h, 90d or 8w")
+    return seconds
+
+
+def _add_web_commands(commands: Commands) -> None:
+    ui = _command(commands, "ui", "Show families, spend, transcripts and changes on a local web page.")
+    ui.add_argument("--port", metavar="N", type=_port, default=0, help="on 127.0.0.1 (default: a free one)")
+    ui.add_argument("--no-open", action="store_true", help="print the address, but do not open a browser")
+
+    report = _command(commands, "report", "Write one family of sessions as an HTML file that works offline.")
+    report.add_argument(
+        "session",
+        metavar="ID|FILE",
+        help="any session of the family: its id, a unique start of one, or its file",
+    )
+    report.add_argument(
+        "--output",
+        metavar="FILE",
+        required=True,
+        type=lambda text: Path(os.path.expanduser(text)),
+        help="the file to write",
+    )
+    report.add_argument(
+        "--content", action="store_true", help="add titles, names, transcripts and diffs, with secrets masked"
+    )
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or len(text) > 5 or int(text) > 65535:
+        raise argparse.ArgumentTypeError("must be a port number, up to 65535")
+    return int(text)

@@ -7,14 +7,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from hermes_tracing.cli.homes import existing_home
-from hermes_tracing.cli.main import CommandError
+from hermes_tracing.cli.main import CommandError, UsageError
 from hermes_tracing.cli.render.output import complain
 from hermes_tracing.cli.render.progress import progress
-from hermes_tracing.hermes.home import default_home, profile_name
-from hermes_tracing.hermes.profiles import all_homes
+from hermes_tracing.hermes.home import all_homes, default_home, profile_name
 from hermes_tracing.hermes.session_files import BadFileError, OldFile, read_file
-from hermes_tracing.history.home_history import History, open_history
+from hermes_tracing.history.refresh import History, open_history
 from hermes_tracing.query import lookup
+from hermes_tracing.query.filters import FilterError, Filters, parse_filters
 from hermes_tracing.query.sessions import SessionView, has_sessions
 from hermes_tracing.store.database import StoreError
 
@@ -97,3 +97,10 @@ def _home_for(options: argparse.Namespace, file: OldFile | None) -> Path:
         return folder.parent
     # It need not exist: a file explains itself as far as it can, also on a machine without Hermes.
     return default_home().absolute()
+
+
+def filters_of(options: argparse.Namespace) -> Filters:
+    try:
+        return parse_filters(vars(options), lambda name: "--" + name.replace("_", "-"))
+    except FilterError as error:
+        raise UsageError(str(error)) from error

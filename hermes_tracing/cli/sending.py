@@ -4,11 +4,11 @@ import time
 
 from hermes_tracing.cli.render.output import complain
 from hermes_tracing.cli.render.progress import Meter
+from hermes_tracing.config.settings import Settings
 from hermes_tracing.export.sender import Report, Sender
-from hermes_tracing.settings import Settings
-from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import read_store
 from hermes_tracing.store.schema import Delivery
+from hermes_tracing.store.tables import span_rows
 from hermes_tracing.util.folder import Folder
 
 # Give up after waiting this long for the endpoint or for another process without any progress.

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from hermes_tracing.hermes.config import parse_config, read_config_text
+from hermes_tracing.config.reading import parse_config, read_config_text
 
 _TIMEOUT_SECONDS = 120
 

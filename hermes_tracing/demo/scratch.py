@@ -9,8 +9,8 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
+from hermes_tracing.config.reading import MANAGED_FOLDER
 from hermes_tracing.demo.model import CONTEXT_LENGTH, MODEL
-from hermes_tracing.hermes.config import MANAGED_FOLDER
 from hermes_tracing.hermes.home import PLUGIN_NAME
 from hermes_tracing.util.files import make_private_folder, write_atomically
 

@@ -7,12 +7,12 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from hermes_tracing.config.connection import GRPC, HTTP, Connection
+from hermes_tracing.config.reading import HomeConfig
+from hermes_tracing.config.settings import Settings
 from hermes_tracing.hermes import installation
-from hermes_tracing.hermes.config import HomeConfig
 from hermes_tracing.hermes.home import inside_hermes, process_home, profile_name
-from hermes_tracing.settings import GRPC, HTTP, Settings
-from hermes_tracing.util.text import counted
-from hermes_tracing.util.urls import printable
+from hermes_tracing.util.text import counted, printable
 
 RESTART = "Restart any Hermes that is running, such as the gateway: it reads this only when it starts."
 EXAMPLE_ENDPOINT = "http://localhost:4318"
@@ -56,7 +56,7 @@ def overruled(config: HomeConfig) -> str:
     )
 
 
-def destination(settings: Settings) -> str:
+def destination(settings: Connection) -> str:
     return f"{printable(settings.endpoint or '')} ({settings.protocol}, from {settings.endpoint_source})"
 
 
@@ -78,7 +78,7 @@ def left_out_by_sampler(home: Path, count: int) -> str:
     return f"The sampler left out {counted(count, 'span')}. To send them, switch it off and run {again}."
 
 
-def port_advice(settings: Settings) -> str | None:
+def port_advice(settings: Connection) -> str | None:
     """A warning if the endpoint's port is normally used for something else."""
     port = urlsplit(settings.endpoint or "").port
     right = 4317 if settings.protocol == GRPC else 4318

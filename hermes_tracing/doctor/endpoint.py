@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+from hermes_tracing.config.connection import GRPC, HTTP, TRACES_PATH, Connection
+from hermes_tracing.config.settings import Settings
 from hermes_tracing.doctor.advice import destination, port_advice, why_no_endpoint
 from hermes_tracing.doctor.finding import Finding, fault, ok, warning
 from hermes_tracing.export.packages import how_to_install, missing_packages
-from hermes_tracing.export.proxies import proxy_for
-from hermes_tracing.export.transport import Answer, Failure, open_transport
-from hermes_tracing.settings import GRPC, HTTP, TRACES_PATH, Settings
-from hermes_tracing.util.urls import printable
+from hermes_tracing.export.transports import open_transport
+from hermes_tracing.export.transports.answers import Answer, Failure
+from hermes_tracing.export.transports.proxies import proxy_for
+from hermes_tracing.util.text import printable
 
 _LONGEST_PROBE_SECONDS = 10
 _GUESS_SECONDS = 3
@@ -47,11 +49,11 @@ def _check_spans(settings: Settings) -> Iterator[Finding]:
         yield ok("sampler", message, settings.sample_ratio)
 
 
-def _check_metrics(connection: Settings) -> Finding:
+def _check_metrics(connection: Connection) -> Finding:
     if missing := missing_packages(connection):
         message = f"Metrics cannot be sent, because these packages are not installed: {', '.join(missing)}."
         return fault("metrics", message, how_to_install(), missing)
-    from hermes_tracing.export.sdk_metrics import encode
+    from hermes_tracing.export.metric_encoding import encode
 
     transport = open_transport(replace(connection, timeout=min(connection.timeout, _LONGEST_PROBE_SECONDS)))
     answer = transport.send(encode([], 0, {}, is_delta=False))
@@ -62,7 +64,7 @@ def _check_metrics(connection: Settings) -> Finding:
     return fault("metrics", message, metrics_fix_for(answer.failure, connection))
 
 
-def metrics_fix_for(failure: Failure | None, connection: Settings) -> str:
+def metrics_fix_for(failure: Failure | None, connection: Connection) -> str:
     if failure is Failure.NOT_OTLP:
         return (
             "Some back ends, such as Jaeger, take only traces. Send to a Collector with a metrics pipeline, "
@@ -76,7 +78,7 @@ def metrics_fix_for(failure: Failure | None, connection: Settings) -> str:
     )
 
 
-def fix_for(failure: Failure | None, settings: Settings) -> str:
+def fix_for(failure: Failure | None, settings: Connection) -> str:
     """Advice for a failure to send. ``None`` stands for a failure whose kind was not recorded."""
     if failure is Failure.UNAUTHORIZED:
         sent = f"Sent now: {', '.join(settings.headers)}." if settings.headers else "None is set."
@@ -163,7 +165,7 @@ def _guesses(settings: Settings) -> Iterator[tuple[Settings, str, bool]]:
 
 
 def _ask(settings: Settings, seconds: float) -> Answer:
-    from hermes_tracing.export.sdk_spans import encode
+    from hermes_tracing.export.span_encoding import encode
 
     return open_transport(replace(settings, timeout=min(settings.timeout, seconds))).send(
         encode([], settings)

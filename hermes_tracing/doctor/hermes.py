@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
+from hermes_tracing.config.connection import ENDPOINT_KEY
+from hermes_tracing.config.reading import HomeConfig, environment_of, is_listed, value_at
+from hermes_tracing.config.settings import Settings
 from hermes_tracing.doctor.advice import command_line, program
 from hermes_tracing.doctor.finding import Finding, fault, ok, warning
 from hermes_tracing.doctor.installation import check_installation, hermes_is_importable, install_advice
 from hermes_tracing.doctor.probe import LoadFailure, ProbeError, ProbeResult, probe
-from hermes_tracing.hermes.config import HomeConfig, environment_of, is_listed, value_at
 from hermes_tracing.hermes.home import PLUGIN_NAME
 from hermes_tracing.hermes.installation import has_plugin_folder, plugin_folder
-from hermes_tracing.settings import ENDPOINT_KEY, Settings
 from hermes_tracing.util.text import counted
 
 _OLDEST, _NEWEST = (0, 13), (0, 22)

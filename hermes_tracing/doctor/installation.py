@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from hermes_tracing.config.reading import HomeConfig, value_at
 from hermes_tracing.doctor.finding import Finding, fault
 from hermes_tracing.hermes import installation
-from hermes_tracing.hermes.config import HomeConfig, value_at
 from hermes_tracing.hermes.home import inside_hermes, profile_name, root_of
 
 

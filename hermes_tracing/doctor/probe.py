@@ -15,8 +15,8 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from hermes_tracing.config.reading import MANAGED_FOLDER, environment_of
 from hermes_tracing.hermes import installation
-from hermes_tracing.hermes.config import MANAGED_FOLDER, environment_of
 from hermes_tracing.hermes.home import PLUGIN_NAME
 
 _TIMEOUT_SECONDS = 120

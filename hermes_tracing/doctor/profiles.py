@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from hermes_tracing.config.reading import read_home_config
 from hermes_tracing.doctor.advice import command_line
 from hermes_tracing.doctor.finding import Finding, ok, warning
 from hermes_tracing.doctor.installation import check_installation
-from hermes_tracing.hermes.config import read_home_config
-from hermes_tracing.hermes.home import profile_name
-from hermes_tracing.hermes.profiles import all_homes
+from hermes_tracing.hermes.home import all_homes, profile_name
 
 
 def check_other_profiles(home: Path) -> Iterator[Finding]:

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from hermes_tracing.config.settings import Settings
 from hermes_tracing.doctor.advice import command_line
 from hermes_tracing.doctor.endpoint import metrics_fix_for
 from hermes_tracing.doctor.finding import Finding, fault, warning
-from hermes_tracing.export.metrics_sender import LAST_METRICS_FAILURE
+from hermes_tracing.export.metrics import LAST_METRICS_FAILURE
 from hermes_tracing.export.sender import LAST_REJECTION
 from hermes_tracing.export.sender_lock import SenderLock
-from hermes_tracing.export.transport import Failure
+from hermes_tracing.export.transports.answers import Failure
 from hermes_tracing.model.lineage import NewerFormatError
-from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import StoreError, read_note, read_store
 from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.urls import printable
+from hermes_tracing.util.text import printable
 
 
 def check_senders(home: Path, settings: Settings) -> Iterator[Finding]:

@@ -7,23 +7,22 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from hermes_tracing.config.settings import Settings
 from hermes_tracing.doctor.advice import command_line
 from hermes_tracing.doctor.endpoint import fix_for
 from hermes_tracing.doctor.finding import Finding, fault, ok, warning
 from hermes_tracing.export.sender import LAST_FAILURE, LAST_REFUSAL, PARTLY_REJECTED
-from hermes_tracing.export.transport import Failure
+from hermes_tracing.export.transports.answers import Failure
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording.collect import LOST_RECORDS, collect_for_command
-from hermes_tracing.settings import Settings
-from hermes_tracing.store import span_rows
-from hermes_tracing.store.database import Store, StoreError, read_note, read_store
+from hermes_tracing.store.database import StoreError, read_note, read_store
 from hermes_tracing.store.retention import DROPPED_UNSENT, held_bytes, used_bytes
-from hermes_tracing.store.schema import Delivery
+from hermes_tracing.store.schema import Delivery, Store
+from hermes_tracing.store.tables import span_rows
 from hermes_tracing.trajectories.upkeep import describe_excess, too_many_files
 from hermes_tracing.util.files import OtherUsersFolderError
 from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.text import counted
-from hermes_tracing.util.urls import printable
+from hermes_tracing.util.text import counted, printable
 
 _LITTLE_ROOM_BYTES = 100_000_000
 # A full store grows a little past its limit between two of the worker's checks.

@@ -1,6 +1,6 @@
 """Send stored spans as OTLP.
 
-OpenTelemetry may not be installed, so only ``sdk_*``, ``otlp_json`` and ``over_*`` import it.
+OpenTelemetry may not be installed, so only ``current_span``, ``*_encoding`` and ``over_*`` import it.
 Check ``missing_packages`` before importing one of those.
 """
 

@@ -3,11 +3,11 @@
 import time
 from typing import NamedTuple
 
-from hermes_tracing.export.transport import Answer
-from hermes_tracing.settings import Settings
+from hermes_tracing.config.connection import Connection
+from hermes_tracing.export.transports.answers import Answer
 from hermes_tracing.store.database import open_store, read_note, write_note
 from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.urls import printable
+from hermes_tracing.util.text import printable
 
 _MAX_RETRY_AFTER_SECONDS = 3600
 
@@ -20,10 +20,10 @@ class LastFailure(NamedTuple):
 
 
 class FailureNote:
-    def __init__(self, folder: Folder, name: str, settings: Settings) -> None:
+    def __init__(self, folder: Folder, name: str, connection: Connection) -> None:
         self._folder = folder
         self._name = name
-        self.address = printable(settings.endpoint or "")
+        self.address = printable(connection.endpoint or "")
 
     def read(self) -> LastFailure:
         with open_store(self._folder) as store:

@@ -3,10 +3,10 @@
 import json
 from contextlib import suppress
 
+from hermes_tracing.config.settings import LINEAGE_ATTRIBUTES, Settings
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.spans import Span
 from hermes_tracing.model.values import Attributes, clean_text
-from hermes_tracing.settings import LINEAGE_ATTRIBUTES, Settings
 from hermes_tracing.version import FIRST_RELEASE
 
 _JSON_ATTRIBUTES = (

@@ -6,7 +6,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
-from hermes_tracing.settings import GRPC, Settings
+from hermes_tracing.config.connection import GRPC, Connection
 
 REQUIREMENTS = ("opentelemetry-sdk>=1.39.1,<2", "opentelemetry-exporter-otlp>=1.39.1,<2")
 
@@ -23,9 +23,9 @@ _FOR_ENCODING = {
 _FOR_GRPC = {"grpcio": "grpc", "googleapis-common-protos": "google.rpc"}
 
 
-def missing_packages(settings: Settings) -> list[str]:
-    """The packages that are needed to send with these settings, but are not installed."""
-    needed = _FOR_ENCODING | (_FOR_GRPC if settings.protocol == GRPC else {})
+def missing_packages(connection: Connection) -> list[str]:
+    """The packages that are needed to send over this connection, but are not installed."""
+    needed = _FOR_ENCODING | (_FOR_GRPC if connection.protocol == GRPC else {})
     return [package for package, module in needed.items() if not _is_installed(module)]
 
 

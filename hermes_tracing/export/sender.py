@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from hermes_tracing.config.settings import Settings
 from hermes_tracing.export.failures import FailureNote
 from hermes_tracing.export.packages import how_to_install, missing_packages
 from hermes_tracing.export.sender_lock import SenderLock
-from hermes_tracing.export.transport import Answer, Failure, open_transport, without_credentials
+from hermes_tracing.export.transports import open_transport
+from hermes_tracing.export.transports.answers import Answer, Failure, without_credentials
 from hermes_tracing.model.spans import is_sampled
-from hermes_tracing.settings import Settings
-from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import add_to_counter, open_store, read_note, transaction, write_note
 from hermes_tracing.store.schema import Delivery
-from hermes_tracing.store.span_rows import BATCH_SPANS, StoredSpan
+from hermes_tracing.store.tables import span_rows
+from hermes_tracing.store.tables.span_rows import BATCH_SPANS, StoredSpan
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import guard
 
@@ -65,7 +66,7 @@ class Sender:
         """The failures that a span or a batch's size may be causing, rather than the endpoint."""
         self._missing = missing_packages(settings)
         if not self._missing:
-            from hermes_tracing.export.sdk_spans import encode
+            from hermes_tracing.export.span_encoding import encode
 
             self._encode = partial(encode, settings=settings)
             self._transport = open_transport(settings)

@@ -54,3 +54,9 @@ def path_of(home: Path, session_id: str) -> Path:
     if not stem or stem != session_id:
         stem = f"{stem or 'session'}_{hashlib.sha256(session_id.encode(errors='replace')).hexdigest()[:12]}"
     return home / "sessions" / f"session_{stem}.json"
+
+
+def all_homes(home: Path) -> list[Path]:
+    """The default profile's home first. ``home`` may be any of them."""
+    root = root_of(home)
+    return [root, *sorted(path for path in root.glob("profiles/[!.]*") if path.is_dir())]

@@ -138,7 +138,7 @@ def version_of(status: os.stat_result) -> str:
     return f"{status.st_size} {status.st_mtime_ns} {0 if os.name == 'nt' else status.st_ctime_ns}"
 
 
-def local_time(text: str | None) -> datetime | None:
+def parse_time(text: str | None) -> datetime | None:
     """Parse a time as naive local time, which is what Hermes writes. A time with a zone is converted."""
     try:
         time = datetime.fromisoformat(text or "")

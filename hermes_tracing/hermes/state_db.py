@@ -63,7 +63,7 @@ class TaskUsage(NamedTuple):
         return cls._make((*usages[0][:4], *sums))
 
 
-class Row(NamedTuple):
+class StateRow(NamedTuple):
     id: str
     source: str | None
     parent_id: str | None
@@ -143,7 +143,7 @@ class StateDb:
         self._is_usable = False
         self._close()
 
-    def rows(self, session_ids: Sequence[str]) -> dict[str, Row]:
+    def rows(self, session_ids: Sequence[str]) -> dict[str, StateRow]:
         condition = f"id IN ({_marks(session_ids)})"
         return {row.id: row for row in self._rows(condition, *session_ids)}
 
@@ -175,10 +175,10 @@ class StateDb:
             if session_id
         }
 
-    def row(self, session_id: str) -> Row | None:
+    def row(self, session_id: str) -> StateRow | None:
         return next(iter(self._rows("id = ?", session_id)), None)
 
-    def opening(self, row: Row) -> Opening:
+    def opening(self, row: StateRow) -> Opening:
         first = (
             f"SELECT id FROM messages WHERE session_id = ? ORDER BY id LIMIT {transcripts.OPENING_MESSAGES}"
         )
@@ -188,12 +188,12 @@ class StateDb:
         in_place = any(message["compacted"] for message in messages)
         return opening._replace(has_summary=False) if in_place else opening
 
-    def goals(self, row: Row) -> list[str]:
+    def goals(self, row: StateRow) -> list[str]:
         return transcripts.goals_of(
             self._messages("session_id = ? AND instr(tool_calls, 'delegate_task')", row.id)
         )
 
-    def was_filled_with_a_copy(self, row: Row) -> bool:
+    def was_filled_with_a_copy(self, row: StateRow) -> bool:
         """True if it had answers as soon as it began, and has more answers than model calls."""
         answers = "session_id = ? AND role = 'assistant'"
         at_once = f"{answers} AND timestamp <= {(row.started_at or 0) + _COPYING_SECONDS} LIMIT 1"
@@ -201,17 +201,17 @@ class StateDb:
             return False
         return len(self._select("messages", ["id"], answers, row.id)) > row.calls
 
-    def has_reply_before(self, row: Row, time: float) -> bool:
+    def has_reply_before(self, row: StateRow, time: float) -> bool:
         condition = f"session_id = ? AND role = 'assistant' AND timestamp < {time} LIMIT 1"
         return bool(self._select("messages", ["id"], condition, row.id))
 
-    def own_replies(self, row: Row) -> int:
+    def own_replies(self, row: StateRow) -> int:
         """How many times the model answered, without the answers that were copied from a parent."""
         times = self._select("messages", ["timestamp"], "session_id = ? AND role = 'assistant'", row.id)
         copied_until = (row.started_at or 0) + _COPYING_SECONDS if row.parent_id else 0
         return sum(isinstance(time, int | float) and time > copied_until for (time,) in times) or len(times)
 
-    def last_message_time(self, row: Row) -> float | None:
+    def last_message_time(self, row: StateRow) -> float | None:
         newest = "session_id = ? AND timestamp BETWEEN 0 AND 9e9 ORDER BY timestamp DESC LIMIT 1"
         return next(
             (float(time) for (time,) in self._select("messages", ["timestamp"], newest, row.id)), None
@@ -257,7 +257,7 @@ class StateDb:
         condition = "session_id = ? AND timestamp BETWEEN 0 AND 9e9 ORDER BY timestamp"
         return [float(time) for (time,) in self._select("messages", ["timestamp"], condition, session_id)]
 
-    def first_message_id(self, row: Row) -> int | None:
+    def first_message_id(self, row: StateRow) -> int | None:
         first: int | None = self._execute("SELECT min(id) FROM messages WHERE session_id = ?", row.id)[0][0]
         return first
 
@@ -279,7 +279,7 @@ class StateDb:
             return {name: str(value) for name, value in facts.items() if value}
         return {}
 
-    def _rows(self, condition: str, *parameters: str) -> list[Row]:
+    def _rows(self, condition: str, *parameters: str) -> list[StateRow]:
         if not (present := self._present("sessions")):
             return []
         if not self._row_query:
@@ -289,7 +289,7 @@ class StateDb:
         found = [values for values in self._execute(self._row_query + condition, *parameters) if values[0]]
         tasks = self._tasks([values[0] for values in found]) if found else {}
         return [
-            Row._make((*values[:-1], self._config(values[-1]), tuple(tasks.get(values[0], ()))))
+            StateRow._make((*values[:-1], self._config(values[-1]), tuple(tasks.get(values[0], ()))))
             for values in found
         ]
 

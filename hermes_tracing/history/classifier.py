@@ -5,16 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hermes_tracing.hermes.home import path_of
-from hermes_tracing.hermes.session_files import Body, FileKeys, OldFile, local_time
-from hermes_tracing.hermes.state_db import Row, StateDb
+from hermes_tracing.hermes.session_files import Body, FileKeys, OldFile, parse_time
+from hermes_tracing.hermes.state_db import StateDb, StateRow
 from hermes_tracing.hermes.transcripts import Opening
-from hermes_tracing.history import file_rules, replays, row_rules
-from hermes_tracing.history.file_index import ID, FileIndex
-from hermes_tracing.history.verdicts import OVERWRITER_SUFFIX, time_in_id
+from hermes_tracing.history.index import replays
+from hermes_tracing.history.index.file_index import ID, FileIndex
+from hermes_tracing.history.rules import file_rules, row_rules
+from hermes_tracing.history.rules.verdicts import OVERWRITER_SUFFIX, time_in_id
 from hermes_tracing.model.lineage import EVIDENCE, Lineage, Provenance, SessionType
 from hermes_tracing.model.values import clean_text
-from hermes_tracing.store import session_rows
-from hermes_tracing.store.database import Store
+from hermes_tracing.store.schema import Store
+from hermes_tracing.store.tables import session_rows
 from hermes_tracing.util import clock
 
 
@@ -23,7 +24,7 @@ class Records:
     """All that Hermes recorded of one session."""
 
     session_id: str
-    row: Row | None
+    row: StateRow | None
     files: list[OldFile] = field(default_factory=list)
     """The files that hold its transcript. The one named for it comes first."""
     from_file: Lineage | None = None
@@ -62,7 +63,7 @@ class Records:
         # session_start is when the agent was built. Reviews copy it, splits keep it and /resume does not
         # update it, so it is used only if it agrees with the time in the id.
         file = self.file
-        noted = file and local_time(file.last_updated if self.is_overwriter else file.session_start)
+        noted = file and parse_time(file.last_updated if self.is_overwriter else file.session_start)
         in_id = time_in_id(self.session_id)
         time = noted if noted and (not in_id or noted.replace(microsecond=0) == in_id) else in_id
         is_plausible = time and 1971 <= time.year <= 2250
@@ -162,21 +163,21 @@ class Classifier:
 
     # The next three methods implement row_rules.Transcripts. They use a file's digests to save a query.
 
-    def opening(self, row: Row) -> Opening:
+    def opening(self, row: StateRow) -> Opening:
         # A summary in a file may come from compaction within the same session. Only state.db shows that.
         body = self._body_of(row) if row.parent_id is None else None
         if body and body.exchange and not body.has_summary:
             return Opening._make(body[:4])
         return self._database.opening(row)
 
-    def goals(self, row: Row) -> list[str]:
+    def goals(self, row: StateRow) -> list[str]:
         body = self._body_of(row)
         return body.goals if body and body.goals else self._database.goals(row)
 
-    def was_filled_with_a_copy(self, row: Row) -> bool:
+    def was_filled_with_a_copy(self, row: StateRow) -> bool:
         return self._database.was_filled_with_a_copy(row)
 
-    def _body_of(self, row: Row) -> Body | None:
+    def _body_of(self, row: StateRow) -> Body | None:
         records = self.records_of(row.id)
         return records.file.body if records and records.file else None
 

@@ -7,12 +7,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from hermes_tracing.hermes.transcripts import Step
-from hermes_tracing.history.activity import own_steps, time_of
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
+from hermes_tracing.history.transcript import own_steps, time_of
 from hermes_tracing.model.edits import edits_in
-from hermes_tracing.store import session_rows, totals
-from hermes_tracing.store.database import Store, transaction
-from hermes_tracing.store.schema import CountedBy
+from hermes_tracing.store.database import transaction
+from hermes_tracing.store.schema import CountedBy, Store
+from hermes_tracing.store.tables import session_rows, totals
 from hermes_tracing.util.progress import in_batches
 
 

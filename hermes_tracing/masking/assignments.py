@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Iterator
 
-from hermes_tracing.masking.names import LONGEST_NAME, STEMS, Kind, kind_of
+from hermes_tracing.masking.secret_names import LONGEST_NAME, STEMS, NameKind, kind_of
 from hermes_tracing.masking.shapes import (
     JUDGED_LENGTH,
     could_be_variable,
@@ -78,25 +78,25 @@ def assigned_secrets(text: str) -> Iterator[Place]:
             start = following.end()
 
 
-def _kind(lead: str, name: str, link: re.Match[str]) -> Kind | None:
+def _kind(lead: str, name: str, link: re.Match[str]) -> NameKind | None:
     """What the name says about the value. Without a sign such as "=", it says less."""
     if lead == "\\":  # the name follows an escaped line break
         name = name[1:]
     if lead in ("?", "&") and name in _ONLY_IN_QUERIES:
-        return Kind.POSSIBLE
+        return NameKind.POSSIBLE
     if name.lower() == "identified":  # SQL
-        return Kind.PASSWORD if link.string.startswith("'", link.end()) else None
+        return NameKind.PASSWORD if link.string.startswith("'", link.end()) else None
     kind = kind_of(name)
     if link["element"]:
         return kind if lead == "<" else None
     if link["assigns"] and name.lower() == "pwd" and lead == ";":  # ODBC
-        return Kind.PASSWORD
-    if link["assigns"] or (name.startswith("--") and kind is Kind.PASSWORD and link[0].isspace()):
+        return NameKind.PASSWORD
+    if link["assigns"] or (name.startswith("--") and kind is NameKind.PASSWORD and link[0].isspace()):
         return kind
-    return Kind.POSSIBLE if kind and (kind is not Kind.POSSIBLE or not name.isalpha()) else None
+    return NameKind.POSSIBLE if kind and (kind is not NameKind.POSSIBLE or not name.isalpha()) else None
 
 
-def _value_at(text: str, position: int, kind: Kind, link: re.Match[str]) -> Place | None:
+def _value_at(text: str, position: int, kind: NameKind, link: re.Match[str]) -> Place | None:
     opening = _OPENING.match(text, position)
     assert opening
     start, quote = opening.end(), opening[1]
@@ -105,14 +105,14 @@ def _value_at(text: str, position: int, kind: Kind, link: re.Match[str]) -> Plac
         if text.startswith(quote, end) and not _AFTER_A_STRING.match(text, start):
             return (start, end) if is_secret(kind, text[start : min(end, start + JUDGED_LENGTH)]) else None
         # The quote ends a string, as in input("Password: "), or the text was cut short.
-        kind = Kind.POSSIBLE
+        kind = NameKind.POSSIBLE
     value = text[start : _end_of(_BARE, text, start, start + JUDGED_LENGTH)].rstrip(_CLOSING)
     if not _is_bare_secret(kind, value, link, start + len(value)):
         return None
     return start, start + len(text[start : _end_of(_BARE, text, start)].rstrip(_CLOSING))
 
 
-def _is_bare_secret(kind: Kind, value: str, link: re.Match[str], end: int) -> bool:
+def _is_bare_secret(kind: NameKind, value: str, link: re.Match[str], end: int) -> bool:
     """Without quotes, the value may be code, which must stay as it is."""
     if is_reference(value) or _is_expression(value):
         return False
@@ -121,7 +121,7 @@ def _is_bare_secret(kind: Kind, value: str, link: re.Match[str], end: int) -> bo
     if not is_secret(kind, value):
         return False
     if link["element"] or _WORD_WITH_NUMBER.fullmatch(value) or not _IDENTIFIER.fullmatch(value):
-        return kind is Kind.PASSWORD or any(map(str.isdigit, value))
+        return kind is NameKind.PASSWORD or any(map(str.isdigit, value))
     is_setting = not link[0].endswith("= ") and _END_OF_SETTING.match(link.string, end)
     return bool(is_setting) and not could_be_variable(value)
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from hermes_tracing.masking.names import Kind, kind_of
 from hermes_tracing.masking.private_keys import hide_key_lines
+from hermes_tracing.masking.secret_names import NameKind, kind_of
 from hermes_tracing.masking.shapes import MASK, is_secret
 from hermes_tracing.masking.text import redact
 from hermes_tracing.util.recent import Recent
@@ -65,7 +65,7 @@ def _rebuild(value: object, mask: _Mask | None, within: tuple[int, ...]) -> Any:
     return rebuilt
 
 
-def _key(name: str, mask: _Mask | None) -> tuple[str, Kind | None]:
+def _key(name: str, mask: _Mask | None) -> tuple[str, NameKind | None]:
     """How a key is shown, and what kind of secret it suggests for its value."""
     return _rebuild(name, mask, ()), kind_of(name) if mask else None
 
@@ -74,7 +74,7 @@ def _key(name: str, mask: _Mask | None) -> tuple[str, Kind | None]:
 _short_key = lru_cache(maxsize=1024)(_key)
 
 
-def _blanked(kind: Kind, value: object, *, in_list: bool = False) -> object:
+def _blanked(kind: NameKind, value: object, *, in_list: bool = False) -> object:
     """Mask the value of a key whose name suggests a secret."""
     if isinstance(value, list | tuple) and not in_list:
         return [_blanked(kind, item, in_list=True) for item in value]

@@ -3,7 +3,7 @@
 import re
 from itertools import pairwise
 
-from hermes_tracing.masking.names import Kind
+from hermes_tracing.masking.secret_names import NameKind
 
 MASK = "***"
 JUDGED_LENGTH = 200
@@ -67,20 +67,20 @@ def is_reference(value: str) -> bool:
     return not value or bool(_REFERENCE.fullmatch(value[:JUDGED_LENGTH]))
 
 
-def is_secret(kind: Kind, value: str) -> bool:
+def is_secret(kind: NameKind, value: str) -> bool:
     """Judge a value that is certainly data and not code, such as the text between quotes."""
     value = value[:JUDGED_LENGTH]
     if is_reference(value) or _NO_VALUE.fullmatch(value):
         return False
-    if kind is Kind.POSSIBLE:
+    if kind is NameKind.POSSIBLE:
         return " " not in value and "\\" not in value and looks_random(value)
     if any(map(looks_random, value.split())):
         return True
     if _NUMBER.fullmatch(value):
-        return bool(_PIN.fullmatch(value)) and (kind is Kind.PASSWORD or len(value) >= _SHORTEST_TOKEN)
+        return bool(_PIN.fullmatch(value)) and (kind is NameKind.PASSWORD or len(value) >= _SHORTEST_TOKEN)
     if _CONSTANT.fullmatch(value):  # the name of an environment variable
         return False
-    if kind is Kind.PASSWORD:
+    if kind is NameKind.PASSWORD:
         return " " not in value or not _ABOUT_SECRETS.search(value)
     return len(value) >= _SHORTEST_TOKEN and " " not in value and not _LABEL.fullmatch(value)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from hermes_tracing.model.spans import SpanRef
 
 
-class Sender(NamedTuple):
+class Person(NamedTuple):
     """The person whose message a turn serves, directly or through other turns."""
 
     id: str
@@ -15,7 +15,7 @@ class Sender(NamedTuple):
 class Cause(NamedTuple):
     name: str | None = None
     """The value of ``hermes.turn.cause``, or ``None`` if it is not known."""
-    sender: Sender | None = None
+    person: Person | None = None
     links: tuple[SpanRef, ...] = ()
 
 

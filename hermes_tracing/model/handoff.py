@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 from urllib.parse import parse_qsl, quote, urlencode
 
 from hermes_tracing.model import names
-from hermes_tracing.model.causes import Sender
+from hermes_tracing.model.causes import Person
 from hermes_tracing.model.lineage import Identity, RemoteParent
 from hermes_tracing.model.spans import SpanRef, is_sampled
 from hermes_tracing.model.values import MAX_NAME_BYTES, clean_attributes, clean_text
@@ -43,16 +43,16 @@ class Handoff(NamedTuple):
 
     parent: RemoteParent
     call: SpanRef
-    sender: Sender | None
+    person: Person | None
     kanban_task: str | None = None
     """The task of the parent's process, whose commands inherit the variable that marks a worker."""
 
     @classmethod
-    def of(cls, session: Identity, call: SpanRef, sender: Sender | None) -> Self:
+    def of(cls, session: Identity, call: SpanRef, person: Person | None) -> Self:
         parent = RemoteParent(
             session.session_id, session.root_id, session.ref, session.trace_start_ns, session.details
         )
-        return cls(parent, call, sender)
+        return cls(parent, call, person)
 
     def encode(self) -> str:
         """As a URL's query, which is plain ASCII whatever the ids hold."""
@@ -66,8 +66,8 @@ class Handoff(NamedTuple):
             "task": self.kanban_task,
             **{key: self.parent.details.get(name) for key, name in _DETAILS.items()},
         }
-        if self.sender:
-            fields |= {"sender": _short(self.sender.id), "name": _short(self.sender.name)}
+        if self.person:
+            fields |= {"sender": _short(self.person.id), "name": _short(self.person.name)}
         return urlencode({key: value for key, value in fields.items() if value is not None}, quote_via=quote)
 
     @classmethod
@@ -85,8 +85,8 @@ class Handoff(NamedTuple):
             int(fields["since"]),
             details,
         )
-        sender = Sender(fields["sender"], fields.get("name")) if "sender" in fields else None
-        return cls(parent, SpanRef(trace_id, fields["call"]), sender, fields.get("task"))
+        person = Person(fields["sender"], fields.get("name")) if "sender" in fields else None
+        return cls(parent, SpanRef(trace_id, fields["call"]), person, fields.get("task"))
 
 
 def _short(text: str | None) -> str | None:

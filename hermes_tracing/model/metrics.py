@@ -19,7 +19,7 @@ Value = list[float]
 """One number, or for a histogram the sum followed by each bucket's count. Values add up item by item."""
 
 
-class Kind(Enum):
+class MetricKind(Enum):
     COUNTER = auto()
     HISTOGRAM = auto()
     GAUGE = auto()
@@ -27,7 +27,7 @@ class Kind(Enum):
 
 class Metric(NamedTuple):
     name: str
-    kind: Kind
+    kind: MetricKind
     unit: str
     description: str
     bounds: tuple[float, ...] = ()
@@ -43,18 +43,20 @@ class Point(NamedTuple):
 BY_NAME: dict[str, Metric] = {}
 
 
-def _define(name: str, kind: Kind, unit: str, description: str, bounds: tuple[float, ...] = ()) -> Metric:
+def _define(
+    name: str, kind: MetricKind, unit: str, description: str, bounds: tuple[float, ...] = ()
+) -> Metric:
     return BY_NAME.setdefault(name, Metric(name, kind, unit, description, bounds))
 
 
 def _tokens(name: str, description: str) -> Metric:
-    return _define(f"gen_ai.client.inference.usage.{name}", Kind.COUNTER, "{token}", description)
+    return _define(f"gen_ai.client.inference.usage.{name}", MetricKind.COUNTER, "{token}", description)
 
 
 def _duration(name: str, description: str, first_bound: float) -> Metric:
     """The conventions' doubling buckets, continued because an agent's work can outlast them."""
     bounds = tuple(first_bound * 2**step for step in range(17))
-    return _define(f"gen_ai.{name}.duration", Kind.HISTOGRAM, "s", description, bounds)
+    return _define(f"gen_ai.{name}.duration", MetricKind.HISTOGRAM, "s", description, bounds)
 
 
 # By the field of ``Spend`` that each one adds up.
@@ -68,11 +70,13 @@ TOKENS = {
 CALL_DURATION = _duration("client.inference", "How long model calls took", 0.01)
 TOOL_DURATION = _duration("execute_tool", "How long tool calls took", 0.01)
 TURN_DURATION = _duration("invoke_agent", "How long turns took", 0.1)
-COST = _define("hermes.cost.usd", Kind.COUNTER, "{USD}", "The estimated cost of model calls")
-UNPRICED_CALLS = _define("hermes.calls.unpriced", Kind.COUNTER, "{call}", "Model calls of unknown cost")
-SESSIONS = _define("hermes.sessions.started", Kind.COUNTER, "{session}", "New sessions")
-TURNS = _define("hermes.turns", Kind.COUNTER, "{turn}", "Turns that have ended")
-EDITS = _define("hermes.edits", Kind.COUNTER, "{edit}", "Changes to skills and memories")
-LOST = _define("hermes.export.lost", Kind.COUNTER, "{span}", "Spans that were dropped or refused")
-BACKLOG = _define("hermes.export.backlog", Kind.GAUGE, "{span}", "Spans that are waiting to be sent")
-BACKLOG_AGE = _define("hermes.export.backlog.age", Kind.GAUGE, "s", "How long the oldest of those has waited")
+COST = _define("hermes.cost.usd", MetricKind.COUNTER, "{USD}", "The estimated cost of model calls")
+UNPRICED_CALLS = _define("hermes.calls.unpriced", MetricKind.COUNTER, "{call}", "Model calls of unknown cost")
+SESSIONS = _define("hermes.sessions.started", MetricKind.COUNTER, "{session}", "New sessions")
+TURNS = _define("hermes.turns", MetricKind.COUNTER, "{turn}", "Turns that have ended")
+EDITS = _define("hermes.edits", MetricKind.COUNTER, "{edit}", "Changes to skills and memories")
+LOST = _define("hermes.export.lost", MetricKind.COUNTER, "{span}", "Spans that were dropped or refused")
+BACKLOG = _define("hermes.export.backlog", MetricKind.GAUGE, "{span}", "Spans that are waiting to be sent")
+BACKLOG_AGE = _define(
+    "hermes.export.backlog.age", MetricKind.GAUGE, "s", "How long the oldest of those has waited"
+)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-TURN = "turn"
+TURN_PURPOSE = "turn"
 """The purpose of a call that an agent makes to carry out its turn. All others are auxiliary."""
-REVIEW = "background_review"
+REVIEW_PURPOSE = "background_review"
 """The purpose under which Hermes, from 0.20, counts all the reviews and side questions of a session."""
 
 

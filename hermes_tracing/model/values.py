@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 Attributes = dict[str, Any]
+Json = dict[str, Any]
 
 MAX_VALUE_BYTES = 30_000
 MAX_NAME_BYTES = 200

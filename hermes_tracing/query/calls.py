@@ -6,14 +6,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from hermes_tracing.history.activity import in_turns, own_steps, time_of
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
+from hermes_tracing.history.transcript import in_turns, own_steps, time_of
 from hermes_tracing.model import names
-from hermes_tracing.model.values import Attributes
-from hermes_tracing.query.forms import Json, iso_time
+from hermes_tracing.model.values import Attributes, Json
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.store.span_rows import spans_of_session
+from hermes_tracing.store.tables.span_rows import spans_of_session
 from hermes_tracing.util import clock
+from hermes_tracing.util.times import iso_time
 
 
 class Call(NamedTuple):

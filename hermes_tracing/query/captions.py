@@ -3,8 +3,8 @@
 from contextlib import suppress
 
 from hermes_tracing.hermes.state_db import StateDbError
-from hermes_tracing.history.home_history import History
-from hermes_tracing.history.verdicts import BRANCH
+from hermes_tracing.history.refresh import History
+from hermes_tracing.history.rules.verdicts import BRANCH
 from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.query.sessions import SessionView
 

@@ -10,14 +10,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from hermes_tracing.hermes.state_db import StateDbError
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.history.tool_reading import read_tool_calls
 from hermes_tracing.model.edits import Edit
+from hermes_tracing.model.values import Json
 from hermes_tracing.query import names, sessions
 from hermes_tracing.query.filters import Filters, one_of, period_condition, read_tools_for, session_condition
-from hermes_tracing.query.forms import Json, Named, iso_time, named_json
+from hermes_tracing.query.forms import Named, named_json
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.store import session_rows
+from hermes_tracing.store.tables import session_rows
+from hermes_tracing.util.times import iso_time
 
 
 class Change(NamedTuple):

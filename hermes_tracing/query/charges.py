@@ -1,6 +1,6 @@
 """The rows of ``usage``, priced as they are read, so that ``prices`` applies to the past too."""
 
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.model.spend import Spend
 
 SUMS = ", ".join(f"sum({name})" for name in Spend._fields)

@@ -4,21 +4,22 @@ from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
+from hermes_tracing.config.settings import Settings
 from hermes_tracing.hermes.state_db import StateDbError
-from hermes_tracing.history.activity import copied_from
 from hermes_tracing.history.classifier import is_misnamed
-from hermes_tracing.history.home_history import History
-from hermes_tracing.history.verdicts import BRANCH
+from hermes_tracing.history.refresh import History
+from hermes_tracing.history.rules.verdicts import BRANCH
+from hermes_tracing.history.transcript import copied_from
 from hermes_tracing.model.lineage import SessionType
+from hermes_tracing.model.values import Json
 from hermes_tracing.query import families, sessions
 from hermes_tracing.query.changes import ChangeCount, change_counts
 from hermes_tracing.query.failures import FailedTurn, failed_turns, jobs_own_error
-from hermes_tracing.query.forms import Json, Total, cost_source_note
+from hermes_tracing.query.forms import Total, cost_source_note
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.query.tools import ToolTotal, tools_of
-from hermes_tracing.settings import Settings
-from hermes_tracing.store import session_rows
 from hermes_tracing.store.schema import Delivery
+from hermes_tracing.store.tables import session_rows
 
 
 class StarterKind(StrEnum):

@@ -11,7 +11,7 @@ from hermes_tracing.hermes.session_files import BadFileError, read_messages
 from hermes_tracing.hermes.state_db import StateDbError
 from hermes_tracing.hermes.tool_results import operations_of, parse_arguments
 from hermes_tracing.hermes.transcripts import Message
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.masking.messages import masked
 from hermes_tracing.model.edits import Edit, edits_in
 

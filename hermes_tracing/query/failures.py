@@ -6,12 +6,13 @@ Error messages are never stored, so the words come from elsewhere.
 from http import HTTPStatus
 from typing import NamedTuple
 
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.model import names
 from hermes_tracing.model.spans import Span
-from hermes_tracing.query.forms import Json, iso_time
+from hermes_tracing.model.values import Json
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.store.span_rows import spans_of_session
+from hermes_tracing.store.tables.span_rows import spans_of_session
+from hermes_tracing.util.times import iso_time
 
 _REASONS = {
     "400": "the provider rejected the request",

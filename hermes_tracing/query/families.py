@@ -4,14 +4,15 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.model.spend import Spend, add_up
+from hermes_tracing.model.values import Json
 from hermes_tracing.query import sessions
 from hermes_tracing.query.calls import Call, calls_of
 from hermes_tracing.query.changes import ChangeCount, change_counts
 from hermes_tracing.query.charges import SUMS, charges
 from hermes_tracing.query.filters import IS_RUNNING
-from hermes_tracing.query.forms import Json, Total
+from hermes_tracing.query.forms import Total
 from hermes_tracing.query.sessions import SessionView
 
 

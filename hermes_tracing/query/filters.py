@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.history.tool_reading import read_tool_calls
 from hermes_tracing.model import names
 from hermes_tracing.model.lineage import UNKNOWN, SessionType
 from hermes_tracing.model.values import clean_text
 from hermes_tracing.query.names import job_ids, person_ids
-from hermes_tracing.store import session_rows
+from hermes_tracing.store.tables import session_rows
 from hermes_tracing.util import clock
 from hermes_tracing.util.times import TIME_FORMS, moment_in
 

@@ -1,13 +1,10 @@
 """The JSON forms of times, names and spend, which every answer shares."""
 
-from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hermes_tracing.model.spend import Spend
-from hermes_tracing.util import clock
+from hermes_tracing.model.values import Json
 from hermes_tracing.util.text import counted
-
-Json = dict[str, Any]
 
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
 
@@ -59,11 +56,3 @@ class Total(NamedTuple):
             "sessions": self.sessions,
             "unrecorded_sessions": spend.unrecorded_sessions,
         }
-
-
-def local_time(time_ns: int) -> datetime:
-    return datetime.fromtimestamp(time_ns / clock.SECOND)
-
-
-def iso_time(time_ns: int | None) -> str | None:
-    return None if time_ns is None else local_time(time_ns).astimezone().isoformat(timespec="milliseconds")

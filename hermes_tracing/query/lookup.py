@@ -3,8 +3,8 @@
 import os
 
 from hermes_tracing.hermes.session_files import OldFile, is_session_file
-from hermes_tracing.history.file_index import ID
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.index.file_index import ID
+from hermes_tracing.history.refresh import History
 from hermes_tracing.model.values import clean_text
 from hermes_tracing.query import sessions
 from hermes_tracing.query.sessions import SessionView

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from hermes_tracing.hermes.state_db import StateDbError
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.query.forms import Named
 
 

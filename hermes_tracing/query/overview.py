@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import date
 
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.model.spend import Spend, add_up
 from hermes_tracing.query.charges import SUMS
 from hermes_tracing.query.filters import HAS_FAILED, IS_RUNNING, Filters

@@ -5,10 +5,10 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from hermes_tracing.model import names
-from hermes_tracing.model.values import MAX_NAME_BYTES, clean_text
-from hermes_tracing.query.forms import Json, iso_time
-from hermes_tracing.store.database import Store
+from hermes_tracing.model.values import MAX_NAME_BYTES, Json, clean_text
+from hermes_tracing.store.schema import Store
 from hermes_tracing.util import clock
+from hermes_tracing.util.times import iso_time
 
 _SLOW_SECONDS = 120
 _FAILURES_IN_A_ROW = 3

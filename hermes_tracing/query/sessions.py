@@ -8,18 +8,20 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from hermes_tracing.hermes.home import profile_name
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.model.lineage import Lineage
-from hermes_tracing.model.spend import TURN, Spend, add_up
+from hermes_tracing.model.spend import TURN_PURPOSE, Spend, add_up
+from hermes_tracing.model.values import Json
 from hermes_tracing.query import names
 from hermes_tracing.query.charges import SUMS, charges
 from hermes_tracing.query.filters import STATUS, Filters, Parameters, period_condition, session_condition
-from hermes_tracing.query.forms import Json, Named, Total, iso_time, named_json
+from hermes_tracing.query.forms import Named, Total, named_json
 from hermes_tracing.query.running import Activity, activity_of
-from hermes_tracing.store import session_rows
 from hermes_tracing.store.schema import CountedBy
+from hermes_tracing.store.tables import session_rows
 from hermes_tracing.util import clock
 from hermes_tracing.util.progress import BATCH
+from hermes_tracing.util.times import iso_time
 
 RUNNING = "running"
 
@@ -134,7 +136,7 @@ def select(
     # A running Hermes may have added a session since the families were linked. The next command shows it.
     query = f"""SELECT *, {STATUS} AS status FROM sessions
                 WHERE +family_id IS NOT NULL AND {condition} ORDER BY {order}"""
-    spend = f"""SELECT model, sum(calls * (counted_by != {CountedBy.HERMES} AND purpose = '{TURN}')),
+    spend = f"""SELECT model, sum(calls * (counted_by != {CountedBy.HERMES} AND purpose = '{TURN_PURPOSE}')),
                        max(CASE WHEN counted_by != {CountedBy.HERMES} THEN nullif(person, '') END), {SUMS}
                 FROM {charges(history)} WHERE session_id = ? GROUP BY model"""
     cursor = session_rows.rows(history.store, query, parameters | {"now": clock.now_ns()})

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from hermes_tracing.hermes.state_db import StateDbError
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.model import names
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.util import clock

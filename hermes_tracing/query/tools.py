@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.history.tool_reading import read_tool_calls
 from hermes_tracing.model import names
+from hermes_tracing.model.values import Json
 from hermes_tracing.query.filters import Filters, period_condition, read_tools_for, session_condition
-from hermes_tracing.query.forms import Json
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.store.schema import CountedBy
 from hermes_tracing.util import clock

@@ -11,9 +11,9 @@ from hermes_tracing.hermes import transcripts
 from hermes_tracing.hermes.session_files import BadFileError, read_messages
 from hermes_tracing.hermes.state_db import StateDbError
 from hermes_tracing.hermes.transcripts import Message
-from hermes_tracing.history.activity import copied_from
 from hermes_tracing.history.classifier import Records
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
+from hermes_tracing.history.transcript import copied_from
 from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.util import clock

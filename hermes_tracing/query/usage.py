@@ -6,21 +6,23 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from hermes_tracing.hermes.home import profile_name
-from hermes_tracing.history.home_history import History
-from hermes_tracing.model.spend import REVIEW, TURN, Spend, add_up
+from hermes_tracing.history.refresh import History
+from hermes_tracing.model.spend import REVIEW_PURPOSE, TURN_PURPOSE, Spend, add_up
+from hermes_tracing.model.values import Json
 from hermes_tracing.query import names
 from hermes_tracing.query.charges import SUMS, charges
 from hermes_tracing.query.filters import Filters, one_of, period_condition, session_condition
-from hermes_tracing.query.forms import Json, Total, cost_source_note, local_time
+from hermes_tracing.query.forms import Total, cost_source_note
 from hermes_tracing.store.schema import CountedBy
-from hermes_tracing.store.totals import UNKNOWN_MINUTE
+from hermes_tracing.store.tables.totals import UNKNOWN_MINUTE
 from hermes_tracing.util import clock
 from hermes_tracing.util.text import counted
+from hermes_tracing.util.times import local_time
 
 # Hermes counts untraced reviews under the session that they reviewed.
-_TYPE = f"CASE purpose WHEN '{REVIEW}' THEN 'review_agent' ELSE {{}} END"
+_TYPE = f"CASE purpose WHEN '{REVIEW_PURPOSE}' THEN 'review_agent' ELSE {{}} END"
 # The session under which Hermes counts untraced reviews is not a review itself.
-SESSION_OF_TYPE = f"CASE WHEN purpose != '{REVIEW}' THEN session_id END"
+SESSION_OF_TYPE = f"CASE WHEN purpose != '{REVIEW_PURPOSE}' THEN session_id END"
 _PERSON = "coalesce(nullif(charge.person, ''), sessions.person)"
 KEYS = {
     "type": _TYPE.format("type"),
@@ -193,8 +195,9 @@ def _notes(histories: Sequence[History], filters: Filters, spend: Spend) -> Iter
 def _last_without_reviews(history: History, filters: Filters) -> int | None:
     """The minute of the last untraced session from before Hermes began to record its reviews' spend."""
     untraced = f"FROM usage INDEXED BY untraced_usage WHERE counted_by = {CountedBy.HERMES} AND calls"
-    query = f"""SELECT max(minute) {untraced} AND purpose = '{TURN}'
+    query = f"""SELECT max(minute) {untraced} AND purpose = '{TURN_PURPOSE}'
                 AND {period_condition("minute", filters, clock.MINUTE)}
-                AND minute < coalesce((SELECT min(minute) {untraced} AND purpose = '{REVIEW}'), 1e18)"""
+                AND minute < coalesce((SELECT min(minute) {untraced}
+                                       AND purpose = '{REVIEW_PURPOSE}'), 1e18)"""
     minute: int | None = history.store.execute(query).fetchone()[0]
     return minute if minute and minute > 0 and "review_agent" in (filters.types or ["review_agent"]) else None

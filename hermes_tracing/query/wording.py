@@ -2,9 +2,9 @@
 
 from hermes_tracing.model.spend import Spend
 from hermes_tracing.query.changes import ChangeCount
-from hermes_tracing.query.forms import local_time
 from hermes_tracing.util import clock
 from hermes_tracing.util.text import counted
+from hermes_tracing.util.times import local_time
 
 NOT_RECORDED = "not recorded"
 

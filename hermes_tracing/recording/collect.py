@@ -15,11 +15,12 @@ from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording import metering
 from hermes_tracing.recording.journal import LOST, METERED, SESSION, START, lock_path, part_path
 from hermes_tracing.recording.replay import Replay, session_id_of
-from hermes_tracing.store import journal_rows, session_rows, span_rows, totals
-from hermes_tracing.store.database import Store, StoreWasCorruptError, add_to_counter, open_store, transaction
+from hermes_tracing.store.database import StoreWasCorruptError, add_to_counter, open_store, transaction
 from hermes_tracing.store.folding import fold_if_due
 from hermes_tracing.store.identities import Identities
-from hermes_tracing.store.journal_rows import Position
+from hermes_tracing.store.schema import Store
+from hermes_tracing.store.tables import journal_rows, session_rows, span_rows, totals
+from hermes_tracing.store.tables.journal_rows import Position
 from hermes_tracing.util.files import is_abandoned, remove_abandoned_temporaries, require_own
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import warn_once

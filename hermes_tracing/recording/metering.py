@@ -14,12 +14,12 @@ from hermes_tracing.model import metrics, names
 from hermes_tracing.model.edits import edits_in, label
 from hermes_tracing.model.lineage import Identity
 from hermes_tracing.model.metrics import Metric, Point, Value
+from hermes_tracing.model.pricing import Price
 from hermes_tracing.model.spans import Span
 from hermes_tracing.model.values import Attributes
-from hermes_tracing.settings import Price
-from hermes_tracing.store import metric_rows, session_rows, span_rows, totals
-from hermes_tracing.store.database import Store
-from hermes_tracing.store.totals import Charge
+from hermes_tracing.store.schema import Store
+from hermes_tracing.store.tables import metric_rows, session_rows, span_rows, totals
+from hermes_tracing.store.tables.totals import Charge
 from hermes_tracing.util import clock
 
 _OUTCOMES = {None: "ok", names.INTERRUPTED: "interrupted", names.PROCESS_ENDED: "interrupted"}
@@ -108,6 +108,6 @@ def _prices(home: Path) -> Mapping[str, Price]:
 
 @lru_cache(maxsize=16)
 def _read_prices(home: Path, _version: int | None) -> Mapping[str, Price]:
-    from hermes_tracing.hermes.config import read_home_config
+    from hermes_tracing.config.reading import read_home_config
 
     return read_home_config(home).settings.prices

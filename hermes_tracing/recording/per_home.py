@@ -13,7 +13,7 @@ from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import guard, warn_once
 
 if TYPE_CHECKING:
-    from hermes_tracing.hermes.config import HomeConfig
+    from hermes_tracing.config.reading import HomeConfig
 
 _CHILD_POLL_SECONDS = 0.1
 
@@ -103,7 +103,7 @@ class Recorders:
 def _read_config(home: Path) -> "HomeConfig":
     try:
         # Imported late, to keep Hermes's start-up fast.
-        from hermes_tracing.hermes.config import read_home_config
+        from hermes_tracing.config.reading import read_home_config
 
         return read_home_config(home)
     except Exception as error:

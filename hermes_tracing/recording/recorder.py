@@ -1,39 +1,25 @@
 """The part of recording that runs on an agent's thread: publish identities and append to the journal."""
 
-import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from hermes_tracing.model import local_names, names
-from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Sender
+from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Person
 from hermes_tracing.model.lineage import Identity, NewerFormatError
-from hermes_tracing.model.spans import Source, SpanRef, new_span_id
-from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes, clean_attributes, clean_text
+from hermes_tracing.model.spans import SpanRef, new_span_id
+from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes, clean_text
 from hermes_tracing.recording import journal
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.util import clock
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import warn_once
 from hermes_tracing.util.recent import Recent
-from hermes_tracing.version import __version__
 
 if TYPE_CHECKING:
-    from hermes_tracing.settings import Settings
+    from hermes_tracing.config.settings import Settings
 
 _REMEMBERED_SESSIONS = 1024
-
-
-def describe_source(settings: "Settings", host: Mapping[str, object]) -> Source:
-    resource = {
-        "service.name": None,  # listed first, so that the limit on attributes never drops it
-        "host.name": socket.gethostname(),
-        "telemetry.sdk.name": "opentelemetry",
-        "telemetry.sdk.language": "python",
-        **host,
-        **settings.resource_attributes,
-    }
-    return Source(clean_attributes(resource | {"service.name": str(settings.service_name)}), __version__)
 
 
 class Recorder:
@@ -42,7 +28,7 @@ class Recorder:
     def __init__(self, folder: Folder, settings: "Settings", host: Mapping[str, object]) -> None:
         self.folder = folder
         self.settings = settings
-        self.source = describe_source(settings, host)
+        self.source = settings.source(host)
         self.sample_ratio = 0.0 if settings.spans_disabled else settings.sample_ratio
         self._identities = Identities(folder)
         self._known: Recent[tuple[str, int], Identity] = Recent(_REMEMBERED_SESSIONS)
@@ -104,10 +90,10 @@ class Recorder:
             names.CONVERSATION_ID: session.session_id,
             names.TURN_CAUSE: cause.name,
         }
-        if sender := cause.sender:
-            standard |= {local_names.SENDER_ID: sender.id, local_names.SENDER_NAME: sender.name}
+        if person := cause.person:
+            standard |= {local_names.SENDER_ID: person.id, local_names.SENDER_NAME: person.name}
             if self.settings.capture_people:
-                standard[names.USER_ID] = sender.id
+                standard[names.USER_ID] = person.id
         links = cause.links
         # A session that is continued keeps its place, so its turn can only link to the new caller.
         if caller and caller not in (*session.links, (session.trace_id, session.parent_span_id)):
@@ -213,7 +199,7 @@ def current_span() -> OpenSpan | None:
     return turn.innermost_span if turn else None
 
 
-def current_sender() -> Sender | None:
+def current_person() -> Person | None:
     """The person that anything starting now is done for."""
     turn = running_turn.get()
-    return turn.cause.sender if turn else None
+    return turn.cause.person if turn else None

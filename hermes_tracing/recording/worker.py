@@ -12,12 +12,11 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
+from hermes_tracing.config.settings import Settings
 from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording.collect import collect, live_journal_sizes, remove_leftovers, trim_journals
 from hermes_tracing.recording.journal import LOST, Journal
-from hermes_tracing.recording.recorder import describe_source
-from hermes_tracing.settings import Settings
 from hermes_tracing.store.database import StoreError, StoreWasCorruptError, open_store, read_note, write_note
 from hermes_tracing.store.retention import enforce_limits
 from hermes_tracing.util.folder import Folder
@@ -25,7 +24,7 @@ from hermes_tracing.util.fork_gate import holding_forks
 from hermes_tracing.util.guard import guard, recovered, warn_once
 
 if TYPE_CHECKING:
-    from hermes_tracing.export.metrics_sender import MetricsSender
+    from hermes_tracing.export.metrics import MetricsSender
 
 POLL_SECONDS = 1.0
 _CLEAN_UP_SECONDS = 60.0
@@ -36,9 +35,9 @@ _MAX_BACKOFF_SECONDS = 60.0
 
 
 def open_metrics_sender(folder: Folder, settings: Settings) -> "MetricsSender":
-    from hermes_tracing.export.metrics_sender import MetricsSender
+    from hermes_tracing.export.metrics import MetricsSender
 
-    return MetricsSender(folder, settings, describe_source(settings, {}), profile_name(folder.home))
+    return MetricsSender(folder, settings, settings.source({}), profile_name(folder.home))
 
 
 class Worker:

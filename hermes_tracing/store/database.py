@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import Any
 
 from hermes_tracing.model.lineage import NewerFormatError
-from hermes_tracing.store import migrations, schema, session_rows
+from hermes_tracing.store import migrations, schema
 from hermes_tracing.store.identities import Identities
+from hermes_tracing.store.schema import Store
+from hermes_tracing.store.tables import session_rows
 from hermes_tracing.util.files import create_once
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.fork_gate import holding_forks
 from hermes_tracing.util.guard import warn_once
 from hermes_tracing.util.locks import Lock
 from hermes_tracing.util.progress import Progress, silently
-
-Store = sqlite3.Connection
 
 _BUSY_SECONDS = 20
 _CHECKPOINT_BYTES = 4_000_000

@@ -9,9 +9,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from hermes_tracing.store import journal_rows, session_rows
-from hermes_tracing.store.database import Store, read_note, transaction, write_note
+from hermes_tracing.store.database import read_note, transaction, write_note
 from hermes_tracing.store.identities import SHARDS, Identities
+from hermes_tracing.store.schema import Store
+from hermes_tracing.store.tables import journal_rows, session_rows
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.progress import Progress, in_batches, silently
 from hermes_tracing.version import FIRST_RELEASE

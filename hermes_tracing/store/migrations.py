@@ -4,19 +4,17 @@ The caller holds one transaction around all the steps, so a kill leaves the old 
 """
 
 import json
-import sqlite3
 from collections.abc import Callable
 from contextlib import suppress
 
 from hermes_tracing.model import names
 from hermes_tracing.model.edits import Edit, edits_in, label
 from hermes_tracing.model.lineage import Identity, NewerFormatError
-from hermes_tracing.model.spend import TURN
-from hermes_tracing.store import schema, session_rows, totals
-from hermes_tracing.store.schema import CountedBy
+from hermes_tracing.model.spend import TURN_PURPOSE
+from hermes_tracing.store import schema
+from hermes_tracing.store.schema import CountedBy, Store
+from hermes_tracing.store.tables import session_rows, totals
 from hermes_tracing.util.progress import Progress, in_batches
-
-Store = sqlite3.Connection
 
 _SPANS_AT_ONCE = 5000
 
@@ -59,7 +57,7 @@ def _to_format_2(store: Store, spans: Store, progress: Progress) -> None:
         store,
         f"""INSERT OR IGNORE INTO to_judge SELECT id FROM sessions;
         INSERT INTO usage
-            SELECT session_id, minute, model, '{TURN}', '', in_hermes_total, calls, failed_calls,
+            SELECT session_id, minute, model, '{TURN_PURPOSE}', '', in_hermes_total, calls, failed_calls,
                    min(failed_calls, calls - metered_calls), metered_calls, priced_calls, 0, input_tokens,
                    output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, cost_usd, 0
             FROM old_usage;

@@ -1,8 +1,8 @@
 """Keep the store within its age and size limits. Only spans go: sessions and their totals stay."""
 
-from hermes_tracing.settings import Settings
-from hermes_tracing.store.database import Store, add_to_counter, transaction
-from hermes_tracing.store.schema import Delivery
+from hermes_tracing.config.settings import Settings
+from hermes_tracing.store.database import add_to_counter, transaction
+from hermes_tracing.store.schema import Delivery, Store
 from hermes_tracing.util import clock
 
 DROPPED_UNSENT = "dropped_unsent"

@@ -8,6 +8,8 @@ from enum import IntEnum
 
 VERSION = 2
 
+Store = sqlite3.Connection
+
 
 class Delivery(IntEnum):
     WAITING = 0
@@ -254,7 +256,7 @@ CREATE TABLE written_files (
 """
 
 
-def execute_all(store: sqlite3.Connection, script: str) -> None:
+def execute_all(store: Store, script: str) -> None:
     """Like ``executescript``, which would commit the caller's transaction first."""
     for statement in script.split(";\n"):
         store.execute(statement)

@@ -1,4 +1,4 @@
-"""Read ages and times as people type them."""
+"""Read ages and times as people type them, and write times."""
 
 import re
 from datetime import date, datetime, time, timedelta
@@ -40,3 +40,11 @@ def moment_in(text: str, *, end_of_day: bool = False) -> int | None:
         return round(moment.timestamp() * 1_000_000) * 1000
     except (ValueError, OverflowError, OSError):
         return None
+
+
+def local_time(time_ns: int) -> datetime:
+    return datetime.fromtimestamp(time_ns / clock.SECOND)
+
+
+def iso_time(time_ns: int | None) -> str | None:
+    return None if time_ns is None else local_time(time_ns).astimezone().isoformat(timespec="milliseconds")

@@ -6,12 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hermes_tracing.config.reading import read_home_config
 from hermes_tracing.doctor.advice import command_line
 from hermes_tracing.doctor.installation import hermes_is_importable
-from hermes_tracing.hermes.config import read_home_config
-from hermes_tracing.hermes.home import profile_name
-from hermes_tracing.hermes.profiles import all_homes
-from hermes_tracing.history.home_history import open_history
+from hermes_tracing.hermes.home import all_homes, profile_name
+from hermes_tracing.history.refresh import open_history
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.store.database import StoreError
 from hermes_tracing.web.address import Address, PageError

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.masking.messages import masked
 from hermes_tracing.query import captions, sessions
 from hermes_tracing.query.sessions import SessionView

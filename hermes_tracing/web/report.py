@@ -2,7 +2,7 @@
 
 import time
 
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.query import changes, families
 from hermes_tracing.query.details import details
 from hermes_tracing.query.filters import Filters

@@ -15,9 +15,7 @@ def session(identity):
 def start(identity, name, time, attributes=None, parent=None):
     """A new span of this session, under the span id `parent` or else under the session's own span."""
     above, shared = (identity.trace_id, parent or identity.span_id), identity.shared_attributes
-    return _Start(
-        "start", new_span_id(), time, *above, name, shared, attributes or {}, []
-    )
+    return _Start("start", new_span_id(), time, *above, name, shared, attributes or {}, [])
 
 
 def end(started, time, attributes=None):

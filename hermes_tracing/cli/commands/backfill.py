@@ -10,19 +10,17 @@ from hermes_tracing.cli.render.backfill import report_page
 from hermes_tracing.cli.render.layout import display, print_json
 from hermes_tracing.cli.render.output import complain
 from hermes_tracing.cli.render.progress import progress
+from hermes_tracing.config.reading import read_home_config
+from hermes_tracing.config.settings import Settings
 from hermes_tracing.doctor.advice import command_line, nowhere_to_send
-from hermes_tracing.hermes.config import read_home_config
-from hermes_tracing.history.backfill import Backfill
-from hermes_tracing.history.correcting import apply_corrections
-from hermes_tracing.history.corrections import Correction, find_corrections
-from hermes_tracing.history.home_history import History, open_history
-from hermes_tracing.query.forms import Json
-from hermes_tracing.query.survey import correction_to_json, survey, where_to_find_exported
-from hermes_tracing.settings import Settings
+from hermes_tracing.history.refresh import History, open_history
+from hermes_tracing.history.settle.backfill import Backfill
+from hermes_tracing.history.settle.corrections import Correction, apply_corrections, find_corrections
+from hermes_tracing.history.settle.survey import correction_to_json, survey, where_to_find_exported
+from hermes_tracing.model.values import Json
 from hermes_tracing.store.schema import Delivery
 from hermes_tracing.util.files import require_own
-from hermes_tracing.util.text import counted
-from hermes_tracing.util.urls import printable
+from hermes_tracing.util.text import counted, printable
 
 
 def run(options: argparse.Namespace) -> int:
@@ -51,8 +49,6 @@ def _act(
     history: History, options: argparse.Namespace, corrections: Sequence[Correction], report: Json
 ) -> list[str]:
     """Adds what was done to the report, and returns what went wrong."""
-    from hermes_tracing.recording.recorder import describe_source
-
     require_own(history.folder.path)
     if history.incomplete:
         raise CommandError(
@@ -63,7 +59,7 @@ def _act(
         complain(str(ignored))
     if options.export and settings.spans_disabled:
         raise CommandError("nothing was written or sent, because OTEL_SDK_DISABLED is set.")
-    source = describe_source(settings, {})
+    source = settings.source({})
     failures = []
     if options.correct:
         failed = apply_corrections(history, corrections, source)

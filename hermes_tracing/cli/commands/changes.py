@@ -3,8 +3,7 @@
 import argparse
 from collections.abc import Iterator
 
-from hermes_tracing.cli.filters import filters_of
-from hermes_tracing.cli.reading import whole_homes
+from hermes_tracing.cli.reading import filters_of, whole_homes
 from hermes_tracing.cli.render import describe
 from hermes_tracing.cli.render.layout import Line, display, print_json_array, wrapped
 from hermes_tracing.query import wording

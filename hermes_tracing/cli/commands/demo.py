@@ -12,6 +12,7 @@ from pathlib import Path
 from hermes_tracing.cli.commands import ui
 from hermes_tracing.cli.main import CommandError, UsageError, main
 from hermes_tracing.cli.render.output import complain, say
+from hermes_tracing.config.settings import Settings, read_settings
 from hermes_tracing.demo import scratch, story
 from hermes_tracing.demo.model import ScriptedModel
 from hermes_tracing.doctor.advice import program
@@ -22,10 +23,9 @@ from hermes_tracing.hermes import installation
 from hermes_tracing.hermes.home import path_of
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.recording.collect import collect
-from hermes_tracing.settings import Settings, read_settings
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.urls import printable
+from hermes_tracing.util.text import printable
 
 _PACE_SECONDS = 0.25
 _HEAD_LINES = 9

@@ -6,9 +6,9 @@ from pathlib import Path
 from hermes_tracing.cli.homes import change_each_home
 from hermes_tracing.cli.main import CommandError
 from hermes_tracing.cli.render.output import say
+from hermes_tracing.config import editing
+from hermes_tracing.config.reading import ConfigError, read_home_config
 from hermes_tracing.doctor.advice import RESTART, overruled
-from hermes_tracing.hermes import config_edit
-from hermes_tracing.hermes.config import ConfigError, read_home_config
 from hermes_tracing.hermes.dashboard_tab import remove_tab
 from hermes_tracing.hermes.installation import has_plugin_folder
 from hermes_tracing.util.folder import Folder
@@ -24,7 +24,7 @@ def _disable(home: Path) -> None:
     if current.enabled and current.switched_by():
         raise CommandError(overruled(current))
     try:
-        changed = config_edit.edit_config(home, config_edit.disabled)
+        changed = editing.edit_config(home, editing.disabled)
     except ConfigError as error:
         raise CommandError(
             f"{config} is left as it was: {error}. "

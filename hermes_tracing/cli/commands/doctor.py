@@ -8,14 +8,14 @@ from pathlib import Path
 
 from hermes_tracing.cli.homes import chosen_homes
 from hermes_tracing.cli.render.output import say
+from hermes_tracing.config.reading import HomeConfig, read_home_config
+from hermes_tracing.config.table import ProblemSource
 from hermes_tracing.doctor.endpoint import check_endpoint
 from hermes_tracing.doctor.finding import Finding, Status, fault, ok, warning
 from hermes_tracing.doctor.hermes import check_hermes
 from hermes_tracing.doctor.profiles import check_other_profiles
 from hermes_tracing.doctor.senders import check_senders
 from hermes_tracing.doctor.storage import check_storage
-from hermes_tracing.hermes.config import HomeConfig, read_home_config
-from hermes_tracing.settings import ProblemSource
 from hermes_tracing.util.text import counted
 from hermes_tracing.version import __version__
 

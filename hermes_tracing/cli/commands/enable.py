@@ -7,6 +7,10 @@ from pathlib import Path
 from hermes_tracing.cli.homes import change_each_home
 from hermes_tracing.cli.main import CommandError, UsageError
 from hermes_tracing.cli.render.output import complain, say
+from hermes_tracing.config import editing
+from hermes_tracing.config.connection import ENDPOINT_KEY
+from hermes_tracing.config.reading import ConfigError, read_home_config
+from hermes_tracing.config.settings import Settings, read_settings
 from hermes_tracing.doctor.advice import (
     EXAMPLE_ENDPOINT,
     RESTART,
@@ -17,11 +21,8 @@ from hermes_tracing.doctor.advice import (
     why_no_endpoint,
 )
 from hermes_tracing.doctor.installation import check_installation
-from hermes_tracing.hermes import config_edit
-from hermes_tracing.hermes.config import ConfigError, read_home_config
 from hermes_tracing.hermes.dashboard_tab import add_tab
 from hermes_tracing.hermes.home import default_home
-from hermes_tracing.settings import ENDPOINT_KEY, Settings, read_settings
 from hermes_tracing.util.files import make_private_folder, require_own
 from hermes_tracing.util.folder import Folder
 
@@ -42,7 +43,7 @@ def _enable(home: Path, endpoint: str | None) -> None:
     if not current.enabled and current.switched_by():
         raise CommandError(overruled(current))
     try:
-        changed = config_edit.edit_config(home, lambda text: config_edit.enabled(text, endpoint))
+        changed = editing.edit_config(home, lambda text: editing.enabled(text, endpoint))
     except ConfigError as error:
         raise CommandError(
             f"{config} is left as it was: {error}. "

@@ -11,21 +11,20 @@ from hermes_tracing.cli.main import CommandError, UsageError
 from hermes_tracing.cli.render.output import complain, say
 from hermes_tracing.cli.render.progress import Meter
 from hermes_tracing.cli.sending import GIVE_UP_SECONDS, count_spans, pause_asked, send
+from hermes_tracing.config.reading import read_home_config
+from hermes_tracing.config.settings import Settings
 from hermes_tracing.doctor.advice import command_line, left_out_by_sampler, nowhere_to_send
 from hermes_tracing.export import install_command, missing_packages
 from hermes_tracing.export.sender import Report
-from hermes_tracing.hermes.config import read_home_config
 from hermes_tracing.model.spans import Span
 from hermes_tracing.recording.collect import collect, collect_for_command
 from hermes_tracing.recording.worker import open_metrics_sender
-from hermes_tracing.settings import Settings
-from hermes_tracing.store import span_rows
 from hermes_tracing.store.database import open_store, read_store, transaction
 from hermes_tracing.store.schema import Delivery
+from hermes_tracing.store.tables import span_rows
 from hermes_tracing.util.files import OtherUsersFolderError, require_own, write_atomically
 from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.text import counted
-from hermes_tracing.util.urls import printable
+from hermes_tracing.util.text import counted, printable
 
 
 def run(options: argparse.Namespace) -> int:
@@ -65,7 +64,7 @@ def _write(folder: Folder, settings: Settings, name: str) -> int:
     path = None if name == "-" else _output_path(folder, name)
     if missing_packages(Settings()):
         raise CommandError(f"writing OTLP needs the OpenTelemetry packages. Run `{install_command()}`.")
-    from hermes_tracing.export.otlp_json import encode_json
+    from hermes_tracing.export.span_encoding import encode_json
 
     try:
         collect_for_command(folder)

@@ -2,10 +2,17 @@
 
 import argparse
 
-from hermes_tracing.cli.filters import filters_of
-from hermes_tracing.cli.reading import no_sessions, whole_homes
+from hermes_tracing.cli.reading import filters_of, no_sessions, whole_homes
 from hermes_tracing.cli.render import describe
-from hermes_tracing.cli.render.layout import Part, Row, display, print_json_array, shortened, table, width
+from hermes_tracing.cli.render.layout import (
+    Part,
+    TableRow,
+    display,
+    print_json_array,
+    shortened,
+    table,
+    width,
+)
 from hermes_tracing.cli.render.output import say
 from hermes_tracing.query import wording
 from hermes_tracing.query.sessions import SessionView, list_sessions
@@ -27,7 +34,7 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _row(session: SessionView, room: int) -> Row:
+def _row(session: SessionView, room: int) -> TableRow:
     _, tokens, _, cost = describe.spend_cells(session.spend)
     cells: list[Part] = [
         wording.listed_time(session.start_ns),
@@ -40,4 +47,4 @@ def _row(session: SessionView, room: int) -> Row:
         describe.status_part(session.status),
     ]
     about = ", ".join([*describe.labels(session), *filter(None, [session.title])])
-    return Row([[cell] for cell in cells], [["  ", (shortened(about, room), "dim")]] if about else ())
+    return TableRow([[cell] for cell in cells], [["  ", (shortened(about, room), "dim")]] if about else ())

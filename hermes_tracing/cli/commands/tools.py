@@ -2,12 +2,11 @@
 
 import argparse
 
-from hermes_tracing.cli.filters import filters_of
-from hermes_tracing.cli.reading import whole_homes
+from hermes_tracing.cli.reading import filters_of, whole_homes
 from hermes_tracing.cli.render.layout import (
     Line,
     Part,
-    Row,
+    TableRow,
     display,
     print_json_array,
     shortened,
@@ -39,11 +38,11 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _row(total: ToolTotal) -> Row:
+def _row(total: ToolTotal) -> TableRow:
     times = (
         "-" if seconds is None else duration(seconds) for seconds in (total.median_seconds, total.p95_seconds)
     )
     failures: Part = (f"{total.failures:,}", "red" if total.failures else "dim")
-    return Row(
+    return TableRow(
         [[cell] for cell in (shortened(total.tool, width() // 2), f"{total.calls:,}", failures, *times)]
     )

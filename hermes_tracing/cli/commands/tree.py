@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from hermes_tracing.cli.reading import no_sessions, one_session, whole_homes
 from hermes_tracing.cli.render.layout import Line, display, print_json_array, wrapped
 from hermes_tracing.cli.render.tree import families_table
-from hermes_tracing.history.home_history import History
+from hermes_tracing.history.refresh import History
 from hermes_tracing.query import families
 
 

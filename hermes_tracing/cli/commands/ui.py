@@ -16,7 +16,7 @@ from hermes_tracing.cli.homes import existing_home
 from hermes_tracing.cli.main import CommandError
 from hermes_tracing.cli.render.output import say
 from hermes_tracing.cli.render.progress import progress
-from hermes_tracing.history.home_history import open_history
+from hermes_tracing.history.refresh import open_history
 
 # Hermes has these from 0.16.
 _REQUIREMENTS = {"fastapi": "fastapi>=0.104,<1", "uvicorn": "uvicorn>=0.24,<1"}

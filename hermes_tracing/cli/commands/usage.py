@@ -2,9 +2,8 @@
 
 import argparse
 
-from hermes_tracing.cli.filters import filters_of
 from hermes_tracing.cli.main import UsageError
-from hermes_tracing.cli.reading import no_sessions, whole_homes
+from hermes_tracing.cli.reading import filters_of, no_sessions, whole_homes
 from hermes_tracing.cli.render.layout import display, print_json
 from hermes_tracing.cli.render.output import complain, say
 from hermes_tracing.cli.render.usage import usage_table

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hermes_tracing.cli.render import describe
-from hermes_tracing.cli.render.layout import Line, Row, table, wrapped
+from hermes_tracing.cli.render.layout import Line, TableRow, table, wrapped
 from hermes_tracing.doctor.advice import left_out_by_sampler
-from hermes_tracing.query.forms import Json
+from hermes_tracing.model.values import Json
 from hermes_tracing.util.text import counted
 
 _LISTED = 20
@@ -18,7 +18,9 @@ def report_page(home: Path, report: Json) -> Iterator[Line]:
     if report["traced_live"]:
         yield from wrapped(f"Traced live, and left alone: {counted(report['traced_live'], 'session')}")
     yield []
-    counts = [Row([[describe.type_part(kind)], [f"{count:,}"]]) for kind, count in report["counts"].items()]
+    counts = [
+        TableRow([[describe.type_part(kind)], [f"{count:,}"]]) for kind, count in report["counts"].items()
+    ]
     yield from table(("TYPE", "SESSIONS"), counts, right=("SESSIONS",))
     yield from _section(
         "Sessions of unknown lineage, which are never stamped",

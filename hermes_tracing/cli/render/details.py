@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from hermes_tracing.cli.render import describe
-from hermes_tracing.cli.render.layout import Line, Row, shortened, table, width, wrapped
+from hermes_tracing.cli.render.layout import Line, TableRow, shortened, table, width, wrapped
 from hermes_tracing.cli.render.tree import activity_phrases
 from hermes_tracing.model.lineage import UNKNOWN
 from hermes_tracing.query import wording
@@ -34,7 +34,7 @@ _BY_TRIGGER = {
 
 def details_page(details: Details) -> list[Line]:
     rows = [
-        Row([[("" if index else title, "dim")], line])
+        TableRow([[("" if index else title, "dim")], line])
         for title, lines in _facts(details).items()
         for index, line in enumerate(lines)
     ]

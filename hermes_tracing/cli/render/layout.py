@@ -25,7 +25,7 @@ Line = Sequence[Part]
 _UNLIMITED = 100_000
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     cells: Sequence[Line]
     below: Sequence[Line] = ()
     """Lines under the row, which may be as wide as the table."""
@@ -49,13 +49,13 @@ def lines_of(renderable: RenderableType) -> list[Line]:
 
 
 def table(
-    titles: Sequence[str], rows: Sequence[Row], right: Container[str] = (), optional: Sequence[str] = ()
+    titles: Sequence[str], rows: Sequence[TableRow], right: Container[str] = (), optional: Sequence[str] = ()
 ) -> Iterator[Line]:
     """Align the cells. ``optional`` columns, the least important first, are left out if they do not fit.
 
     rich's Table cannot do that or hold lines between its rows, and it would take a minute on 100,000 rows.
     """
-    rows = [Row([[(title, "dim")] for title in titles]), *rows] if any(titles) else rows
+    rows = [TableRow([[(title, "dim")] for title in titles]), *rows] if any(titles) else rows
     sizes = [[_size(cell) for cell in row.cells] for row in rows]
     widths = {n: max((row[n] for row in sizes if n < len(row)), default=0) for n in range(len(titles))}
     # Each optional column is put back, the most important first, if there is room for it.

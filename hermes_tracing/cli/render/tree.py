@@ -10,7 +10,7 @@ from hermes_tracing.cli.render.layout import (
     CompactTree,
     Line,
     Part,
-    Row,
+    TableRow,
     as_text,
     lines_of,
     shortened,
@@ -39,18 +39,20 @@ def families_table(
 ) -> Iterator[Line]:
     has_calls = any(member.calls is not None for family in families for member in family)
     titles = ("SESSION", *describe.SPEND_TITLES, "STATUS", *["TIME"] * has_calls)
-    rows: list[Row] = []
+    rows: list[TableRow] = []
     for family in families:
         rows += _family_rows(family, marked_id)
         if with_totals and len(family) > 1:
             cells = describe.spend_cells(add_up(member.session.spend for member in family))
-            rows.append(Row([[(f"{len(family):,} sessions in all", "dim")], *([cell] for cell in cells)]))
+            rows.append(
+                TableRow([[(f"{len(family):,} sessions in all", "dim")], *([cell] for cell in cells)])
+            )
     return table(
         titles, rows, right=(*describe.SPEND_TITLES, "TIME"), optional=("CALLS", "OUTPUT", "INPUT", "COST")
     )
 
 
-def _family_rows(family: Sequence[Member], marked_id: str | None) -> Iterator[Row]:
+def _family_rows(family: Sequence[Member], marked_id: str | None) -> Iterator[TableRow]:
     first = family[0].session
     about = ", ".join(
         filter(None, [wording.short_time(first.start_ns), first.platform, *describe.labels(first)])
@@ -61,7 +63,7 @@ def _family_rows(family: Sequence[Member], marked_id: str | None) -> Iterator[Ro
         *wrapped(about, "dim"),
         *([[(shortened(title, width()), "italic")]] if title else []),
     ]
-    yield Row([], heading)
+    yield TableRow([], heading)
 
     is_orphaned = first.lineage.parent_id is not None and first.id != first.lineage.root_id
     lost_root = as_text([(f"{first.lineage.root_id} (no longer on record)", "dim")])
@@ -76,7 +78,7 @@ def _family_rows(family: Sequence[Member], marked_id: str | None) -> Iterator[Ro
         path.append(path[-1].add(Text("\n").join(map(as_text, labels))))
         beside += cells
     for line, row in zip(lines_of(tree), beside, strict=True):
-        yield Row([], [line]) if row is None else Row([line, *([cell] for cell in row)])
+        yield TableRow([], [line]) if row is None else TableRow([line, *([cell] for cell in row)])
 
 
 def _entries(member: Member, is_marked: bool) -> Iterator[Entry]:

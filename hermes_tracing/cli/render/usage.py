@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 
 from hermes_tracing.cli.render import describe
-from hermes_tracing.cli.render.layout import Line, Part, Row, shortened, table, width, wrapped
+from hermes_tracing.cli.render.layout import Line, Part, TableRow, shortened, table, width, wrapped
 from hermes_tracing.query.forms import Total
 from hermes_tracing.query.usage import Group, Usage, cost_change
 
@@ -15,7 +15,7 @@ _NUMBERS = ("SESSIONS", *describe.SPEND_TITLES, "CACHED", "CHANGE")
 def usage_table(usage: Usage) -> Iterator[Line]:
     titles = (usage.by.upper(), *_NUMBERS[: None if usage.previous else -1], "SHARE")
     rows = [_group_row(usage.by, group) for group in usage.groups]
-    rows.append(Row([[cell] for cell in (("total", "bold"), *_cells(usage.total, usage.previous))]))
+    rows.append(TableRow([[cell] for cell in (("total", "bold"), *_cells(usage.total, usage.previous))]))
     yield from table(titles, rows, right=_NUMBERS, optional=("OUTPUT", "CALLS", "SESSIONS", "INPUT"))
     if usage.notes:
         yield []
@@ -23,10 +23,10 @@ def usage_table(usage: Usage) -> Iterator[Line]:
         yield from wrapped(note, "dim")
 
 
-def _group_row(by: str, group: Group) -> Row:
+def _group_row(by: str, group: Group) -> TableRow:
     key = describe.type_part(group.key) if group.key and by in ("type", "origin") else group.key or "(none)"
     cells = (key, *_cells(group.total, group.previous), _share(group.share))
-    return Row(
+    return TableRow(
         [[cell] for cell in cells],
         [["  ", (shortened(group.name, width() - 2), "dim")]] if group.name else (),
     )

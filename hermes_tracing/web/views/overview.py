@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from hermes_tracing.model.spend import Spend, add_up
 from hermes_tracing.query import families, sessions, wording
 from hermes_tracing.query.filters import Filters
-from hermes_tracing.query.forms import local_time
 from hermes_tracing.query.overview import Summary, daily_spend, summaries
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.query.usage import usage
 from hermes_tracing.util import clock
+from hermes_tracing.util.times import local_time
 from hermes_tracing.web import words
 from hermes_tracing.web.charts import Box, Chart, Column, bar_chart, stacked
 from hermes_tracing.web.reader import Reader
@@ -26,11 +26,11 @@ _MOST_COLUMNS = 92
 _DAY_LABELS = 5
 
 
-class Row(NamedTuple):
+class FamilyRow(NamedTuple):
     summary: Summary
     top: SessionView
     bar: list[Box]
-    runs: list["Row"]
+    runs: list["FamilyRow"]
 
 
 class Days(NamedTuple):
@@ -59,9 +59,9 @@ def overview(reader: Reader) -> dict[str, Any]:
     page = reader.paged(found, _ROWS)
     largest = max((getattr(each.spend, measure) for each in page.items), default=0)
 
-    def rows(chosen: Iterable[Summary]) -> list[Row]:
+    def rows(chosen: Iterable[Summary]) -> list[FamilyRow]:
         return [
-            Row(
+            FamilyRow(
                 each,
                 top,
                 stacked(_amounts({k: t.spend for k, t in each.by_type.items()}, measure), largest),

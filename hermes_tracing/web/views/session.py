@@ -34,7 +34,7 @@ class Children(NamedTuple):
 
 
 @dataclass
-class Turn:
+class TurnCalls:
     call: Call | None
     """``None`` while the turn is running, since it has no span yet."""
     number: int
@@ -123,13 +123,13 @@ def _limited(reader: Reader, children: dict[int, list[SessionView]]) -> dict[int
     return {key: Children(found[:room], len(found) - len(found[:room])) for key, found in places.items()}
 
 
-def _turns(every: Sequence[Call]) -> Iterator[Turn]:
+def _turns(every: Sequence[Call]) -> Iterator[TurnCalls]:
     """The turn of each call."""
     turn = None
     for index, call in enumerate(every):
         is_turn = call.operation == names.TURN
         if turn is None or is_turn or (call.depth == 0 and turn.call):
-            turn = Turn(call if is_turn else None, (turn.number if turn else 0) + is_turn, index)
+            turn = TurnCalls(call if is_turn else None, (turn.number if turn else 0) + is_turn, index)
         if call.operation == names.CHAT:
             turn.model_calls.append(call)
         elif call.operation == names.TOOL:

@@ -1,0 +1,1 @@
+"""The settings, and the files of a home that hold them."""

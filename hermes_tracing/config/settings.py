@@ -1,0 +1,178 @@
+"""Every setting, with its default and the places that it is read from. docs/settings.md describes each."""
+
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_tracing.config import formats
+from hermes_tracing.config.connection import Connection, read_connection
+from hermes_tracing.config.formats import BOOLEAN, COUNT, DAYS, TEXT, amount, choice
+from hermes_tracing.config.table import Key, Problem, ProblemSource, Reader, Variable, first, setting
+from hermes_tracing.model import names
+from hermes_tracing.model.pricing import Price
+from hermes_tracing.model.spans import Source
+from hermes_tracing.model.values import Attributes, clean_attributes
+from hermes_tracing.util.text import printable
+from hermes_tracing.version import __version__
+
+ATTRIBUTE_LIMIT = "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"
+# Without these, a back end cannot tell which agent started which.
+LINEAGE_ATTRIBUTES = (
+    names.SESSION_ID,
+    names.SESSION_TYPE,
+    names.PARENT_ID,
+    names.PREVIOUS_ID,
+    names.ROOT_ID,
+    names.ORIGIN,
+)
+
+_SAMPLERS = [
+    prefix + name for prefix in ("", "parentbased_") for name in ("always_on", "always_off", "traceidratio")
+]
+_SAMPLER = choice(*_SAMPLERS)
+_INTERVAL_SECONDS = 60.0
+
+
+class Metrics(NamedTuple):
+    connection: Connection
+    is_delta: bool = False
+    interval: float = _INTERVAL_SECONDS
+
+
+@dataclass(frozen=True, repr=False)
+class Settings(Connection):
+    """The inherited fields are the connection for spans."""
+
+    value_length_limit: int | None = setting(
+        None,
+        Variable("OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT", COUNT),
+        Variable("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", COUNT),
+    )
+    jaeger_url: str = setting("http://localhost:16686", Key(formats.JAEGER_URL))
+    trajectories: str = setting("all", Key(choice("all", "existing", "off")))
+    capture_content: bool = setting(
+        False,
+        Variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", formats.CAPTURE_MODE),
+        Key(BOOLEAN),
+    )
+    retention_days: float = setting(30, Key(DAYS))
+    max_size_mb: float = setting(1000, Key(amount(lambda n: n >= 1, "megabytes, at least 1")))
+    trajectory_days: float | None = setting(None, Key(DAYS))
+    share_context: bool = setting(False, Key(BOOLEAN))
+    propagate: tuple[str, ...] = setting(("terminal", "execute_code"), Key(formats.TARGETS))
+    capture_people: bool = setting(False, Key(BOOLEAN))
+    prices: Mapping[str, Price] = setting({}, Key(formats.PRICES))
+    spans_disabled: bool = setting(False, Variable("OTEL_SDK_DISABLED", BOOLEAN))
+
+    # These need more than one value to work out, which ``read_settings`` does.
+    service_name: str = "hermes-agent"
+    resource_attributes: Attributes = field(default_factory=dict)
+    sample_ratio: float = 1.0
+    drop_attributes: frozenset[str] = frozenset()
+    metrics: Metrics | None = None
+    """``None`` unless metrics are switched on and have an endpoint."""
+    problems: tuple[Problem, ...] = ()
+
+    def trace_url(self, trace_id: str) -> str:
+        return f"{printable(self.jaeger_url).rstrip('/')}/trace/{trace_id}"
+
+    def source(self, host: Mapping[str, object]) -> Source:
+        """What spans say of the process that records them. ``host`` is what Hermes says of itself."""
+        resource = {
+            "service.name": None,  # listed first, so that the limit on attributes never drops it
+            "host.name": socket.gethostname(),
+            "telemetry.sdk.name": "opentelemetry",
+            "telemetry.sdk.language": "python",
+            **host,
+            **self.resource_attributes,
+        }
+        return Source(clean_attributes(resource | {"service.name": str(self.service_name)}), __version__)
+
+
+def read_settings(section: object, environ: Mapping[str, str], folder: Path = Path()) -> Settings:
+    """Relative paths in the section start from ``folder``."""
+    read = Reader(section if isinstance(section, Mapping) else {}, environ, folder)
+    if section is not None and not isinstance(section, Mapping):
+        read.report("tracing is ignored: it must be a section of `name: value` lines.")
+    values = read.table(Settings) | read_connection(read)
+    values["service_name"], values["resource_attributes"] = _resource(read)
+    values["sample_ratio"] = _sample_ratio(read)
+    values["drop_attributes"] = _drop_attributes(read)
+    read.variable(ATTRIBUTE_LIMIT, COUNT)
+    if read.variable("OTEL_CONFIG_FILE", TEXT):
+        message = "OTEL_CONFIG_FILE is ignored: only config.yaml and the other variables are read."
+        read.report(message, ProblemSource.VARIABLE)
+    values["metrics"] = _metrics(read)
+    if isinstance(section, Mapping):
+        read.problems += [Problem(_unknown(str(key), read.known)) for key in section if key not in read.known]
+    # The general settings are read once for each signal.
+    return Settings(**values, problems=tuple(dict.fromkeys(read.problems)))
+
+
+def _resource(read: Reader) -> tuple[str, Attributes]:
+    """The service's name, and the resource's attributes."""
+    configured = read.key("resource_attributes", formats.PAIRS) or {}
+    override = read.variable("OTEL_RESOURCE_ATTRIBUTES", formats.PAIRS) or {}
+    name = first(
+        read.variable("OTEL_SERVICE_NAME", TEXT),
+        override.get("service.name"),
+        read.key("service_name", TEXT),
+        configured.get("service.name", Settings.service_name),
+    )
+    return name, configured | override
+
+
+def _metrics(read: Reader) -> Metrics | None:
+    configured = read.key("metrics", BOOLEAN)
+    if not first(read.variable("OTEL_METRICS_EXPORTER", formats.EXPORTER), configured):
+        return None
+    read.signal = "METRICS"
+    connection = Connection(**read_connection(read))
+    # The specification's `lowmemory` also means deltas for counters and histograms.
+    temporality = read.variable(
+        "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", choice("cumulative", "delta", "lowmemory")
+    )
+    interval = read.variable(
+        "OTEL_METRIC_EXPORT_INTERVAL", amount(lambda n: 0 < n < 1e9, "milliseconds, such as 60000", 0.001)
+    )
+    if not connection.endpoint:
+        if configured:
+            read.report("tracing.metrics is ignored: it needs tracing.endpoint too.")
+        return None
+    return Metrics(connection, temporality not in (None, "cumulative"), interval or _INTERVAL_SECONDS)
+
+
+def _drop_attributes(read: Reader) -> frozenset[str]:
+    listed = frozenset(read.key("drop_attributes", formats.ATTRIBUTE_NAMES) or ())
+    for name in sorted(listed.intersection(LINEAGE_ATTRIBUTES)):
+        read.report(f"{name} in tracing.drop_attributes is ignored: the lineage is always sent.")
+    if any("*" in name for name in listed):
+        read.report("A name with * in tracing.drop_attributes is ignored: list each attribute in full.")
+    return listed.difference(LINEAGE_ATTRIBUTES)
+
+
+def _sample_ratio(read: Reader) -> float:
+    sampler = read.value("sampler", Variable("OTEL_TRACES_SAMPLER", _SAMPLER), Key(_SAMPLER))
+    override = read.variable("OTEL_TRACES_SAMPLER_ARG", formats.RATIO)
+    ratio = first(override, read.key("sampler_arg", formats.RATIO))
+    if sampler is None:
+        if ratio is not None:
+            read.report(
+                "tracing.sampler_arg (or OTEL_TRACES_SAMPLER_ARG) is ignored: "
+                "it needs the sampler traceidratio.",
+                ProblemSource.CONFIG if override is None else ProblemSource.VARIABLE,
+            )
+        return 1.0
+    if sampler.endswith("traceidratio"):
+        return float(first(ratio, 1))
+    return 0.0 if sampler.endswith("always_off") else 1.0
+
+
+def _unknown(key: str, known: set[str]) -> str:
+    from difflib import get_close_matches
+
+    close = get_close_matches(key.lower(), known, n=1)
+    hint = f"Did you mean tracing.{close[0]}?" if close else f"The settings are {', '.join(sorted(known))}."
+    return f"tracing.{key[:60]} is not a setting. {hint}"

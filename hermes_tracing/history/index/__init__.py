@@ -1,0 +1,1 @@
+"""Keep the store in step with Hermes's records."""

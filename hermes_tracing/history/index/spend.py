@@ -1,0 +1,88 @@
+"""The spend that Hermes counted for a session and we did not.
+
+Hermes counts the calls that we trace too, so its figures are reduced by ours. It keeps only totals, so each
+remainder is dated at the first call that it covers.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from hermes_tracing.hermes.state_db import StateDb, StateRow, TaskUsage
+from hermes_tracing.model import names
+from hermes_tracing.model.spend import REVIEW_PURPOSE, TURN_PURPOSE, Spend, add_up
+from hermes_tracing.store.schema import CountedBy
+from hermes_tracing.store.tables.totals import Charge
+from hermes_tracing.util import clock
+
+_KNOWN_COSTS = ("actual", "estimated", "included")
+
+Traced = Sequence[tuple[CountedBy, Charge]]
+
+
+def untraced_turns(
+    row: StateRow, start_ns: int | None, traced: Traced, database: StateDb, *, is_old: bool
+) -> list[Charge]:
+    """The calls of the agent's own turns. ``is_old`` means that the session began before tracing did."""
+    ours = [(by, charge) for by, charge in traced if charge.purpose == TURN_PURPOSE]
+    # If none is marked as counted by Hermes too, we may just have been unable to see its estimates.
+    counted = [charge for by, charge in ours if by is CountedBy.BOTH] or [charge for _, charge in ours]
+    seen, whole = add_up(charge.spend for charge in counted), row.usage
+    if whole.calls <= seen.metered_calls and whole.input_tokens > seen.input_tokens and (is_old or not ours):
+        # Early releases of Hermes counted tokens but not calls.
+        whole = whole._replace(calls=max(database.own_replies(row), seen.metered_calls + 1))
+    rest = _remainder(whole, seen)
+    if rest is None:
+        return []
+    by_model = [
+        Charge(start_ns, usage.model, TURN_PURPOSE, spend)
+        for usage in row.tasks
+        if not usage.task
+        and (spend := _remainder(usage, add_up(c.spend for c in counted if c.model == usage.model)))
+    ]
+    split = add_up(charge.spend for charge in by_model)
+    # The table with the split came late, so for a session that is older it has only part of the total.
+    is_complete = (split.calls, split.input_tokens) == (rest.calls, rest.input_tokens)
+    return by_model if is_complete else [Charge(start_ns, row.model, TURN_PURPOSE, rest)]
+
+
+def untraced_tasks(
+    row: StateRow, start_ns: int | None, traced: Traced, traced_reviews: Spend
+) -> Iterator[Charge]:
+    """Auxiliary calls, and from Hermes 0.20 the reviews of this session."""
+    for task in dict.fromkeys(usage.task for usage in row.tasks if usage.task):
+        purpose = names.SIDE_QUESTION if task == REVIEW_PURPOSE else task
+        seen = add_up(charge.spend for _, charge in traced if charge.purpose == purpose)
+        seen = add_up([seen, traced_reviews]) if task == REVIEW_PURPOSE else seen
+        usages = [usage for usage in row.tasks if usage.task == task]
+        # Hermes files these under the model that answered and we under the one that was asked for, so
+        # what we saw can be subtracted only from the task as a whole.
+        for usage in [TaskUsage.combined(usages)] if seen.calls else usages:
+            if spend := _remainder(usage, seen):
+                yield Charge(
+                    int(usage.first_seen * clock.SECOND) if usage.first_seen else start_ns,
+                    usage.model,
+                    task,
+                    spend,
+                )
+
+
+def _remainder(usage: TaskUsage, seen: Spend) -> Spend | None:
+    calls = usage.calls - seen.metered_calls
+    if calls <= 0 or (seen.calls and usage.input_tokens <= seen.input_tokens):
+        return None
+    cost = (usage.cost_usd or 0) - seen.cost_usd
+    is_included = usage.cost_status == "included" and cost <= 1e-9
+    # The status is that of the latest call, so once we have seen a call it says nothing about the others.
+    is_free = usage.cost_status in _KNOWN_COSTS and usage.cost_usd is not None and not seen.calls
+    is_priced = cost > 1e-9 or is_included or is_free
+    return Spend(
+        calls=calls,
+        metered_calls=calls if usage.input_tokens or usage.output_tokens else 0,
+        priced_calls=calls if is_priced else 0,
+        included_calls=calls if is_included else 0,
+        input_tokens=usage.input_tokens - seen.input_tokens,
+        output_tokens=max(0, usage.output_tokens - seen.output_tokens),
+        cache_read_tokens=max(0, usage.cache_read_tokens - seen.cache_read_tokens),
+        cache_write_tokens=max(0, usage.cache_write_tokens - seen.cache_write_tokens),
+        reasoning_tokens=max(0, usage.reasoning_tokens - seen.reasoning_tokens),
+        cost_usd=max(0, cost) if is_priced else 0,
+    )

@@ -1,0 +1,56 @@
+"""What the rules for rows and for files share, such as what a session's id shows."""
+
+import re
+from datetime import datetime, timedelta
+
+from hermes_tracing.hermes.ids import cron_job_of
+from hermes_tracing.hermes.session_files import OldFile, parse_time
+from hermes_tracing.model.lineage import Lineage, SessionType
+
+OVERWRITER_SUFFIX = "_review"
+"""Added to a session's id to name the review that overwrote its file, whose own id Hermes did not keep."""
+BRANCH = "branch"
+ID_RESOLUTION = timedelta(seconds=1)
+
+_GENERATED_ID = re.compile(r"(\d{8})_(\d{6})_[0-9a-f]{6,8}")
+_BACKGROUND_ID = re.compile(r"bg_\d{6}_[0-9a-f]+")
+
+
+def unknown(reason: str, *candidates: SessionType, parent_id: str | None = None) -> Lineage:
+    return Lineage(None, parent_id, reason, candidates=candidates)
+
+
+def in_a_cycle(parent_id: str | None) -> Lineage:
+    reason = f"its parent is given as {parent_id}, but following the parents leads back to it"
+    return unknown(reason, SessionType.USER, SessionType.SUBAGENT, SessionType.COMPRESSION_SPLIT)
+
+
+def by_id_and_platform(session_id: str, platform: str | None) -> Lineage | None:
+    """The lineage of a session without a recorded parent, if its id or platform is enough to tell."""
+    if platform == "curator":
+        return Lineage(SessionType.REVIEW_AGENT, None, "its platform is curator", "curator")
+    if platform == "cron" and cron_job_of(session_id):
+        return Lineage(SessionType.CRON, None, "its platform is cron, and its id names a job")
+    if _BACKGROUND_ID.fullmatch(session_id):
+        reason = "it is a /background task, and Hermes does not record which session started those"
+        return Lineage(None, None, reason, "background", (SessionType.USER,))
+    return None
+
+
+def born_at(file: OldFile) -> datetime | None:
+    return time_in_id(file.held_id) or parse_time(file.session_start)
+
+
+def local_iso(text: str | None) -> str | None:
+    """A time from a file, in a form that sorts as text."""
+    time = parse_time(text)
+    return time.isoformat() if time else None
+
+
+def time_in_id(session_id: str) -> datetime | None:
+    """The local time, to the second, at which Hermes generated this id."""
+    match = _GENERATED_ID.fullmatch(session_id)
+    try:
+        return datetime.fromisoformat(f"{match[1]}T{match[2]}") if match else None
+    except ValueError:
+        return None

@@ -1,0 +1,1 @@
+"""Make an inferred lineage final."""

@@ -1,0 +1,72 @@
+"""Rebuild a session's identity from the keys in its file, after the ``tracing`` folder has been deleted.
+
+A rebuilt identity is used but never published. The file does not hold everything that the session's span
+said, and publishing would send that span id again with other content. Each process rebuilds it when needed.
+"""
+
+from pathlib import Path
+
+from hermes_tracing.hermes.home import path_of, profile_name
+from hermes_tracing.hermes.ids import cron_job_of
+from hermes_tracing.hermes.session_files import OldFile, read_if_stamped
+from hermes_tracing.history.rules.verdicts import born_at
+from hermes_tracing.model import names
+from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.model.spans import Source, are_ids
+from hermes_tracing.model.values import clean_attributes, clean_text
+from hermes_tracing.util import clock
+
+# This runs on an agent's thread, so the walk up a long chain of splits has a limit.
+_ANCESTORS_READ = 64
+
+
+def recover(home: Path, session_id: str, source: Source) -> Identity | None:
+    """``None`` unless the session's own file is stamped."""
+    line = _stamped_line(home, session_id)
+    stamps = [file.stamp for file in line if file.stamp]
+    if not stamps:
+        return None
+    own = stamps[0]
+    assert own.trace_id and own.span_id
+    root_id = own.root_id or own.own_id
+    job = cron_job_of(root_id)
+    types = (SessionType(stamp.type) for stamp in stamps if stamp.type != SessionType.COMPRESSION_SPLIT)
+    # The age of the trace decides when the session's next segment begins.
+    starts = [_start_ns(file) for file in line if file.stamp and file.stamp.trace_id == own.trace_id]
+    platform = next((file.platform for file in line if file.platform != "subagent"), None)
+    details = {names.PLATFORM: platform, names.PROFILE: profile_name(home), names.CRON_JOB: job}
+    return Identity(
+        session_id=own.own_id,
+        type=SessionType(own.type),
+        origin=next(types, SessionType.CRON if job else SessionType.USER),
+        parent_id=own.parent_id,
+        root_id=root_id,
+        trace_id=own.trace_id,
+        span_id=own.span_id,
+        parent_span_id=None,
+        start_ns=starts[0],
+        trace_start_ns=min(starts),
+        details=clean_attributes(details),
+        links=(),
+        source=source,
+    )
+
+
+def _stamped_line(home: Path, session_id: str | None) -> list[OldFile]:
+    """The files of the session and its ancestors, youngest first, for as long as they are stamped."""
+    line: list[OldFile] = []
+    while session_id and len(line) < _ANCESTORS_READ:
+        file = read_if_stamped(str(path_of(home, session_id)))
+        stamp = file and file.stamp
+        if not (file and stamp and stamp.own_id == clean_text(session_id)):
+            break
+        if not are_ids(stamp.trace_id, stamp.span_id):
+            break
+        line.append(file)
+        session_id = stamp.parent_id
+    return line
+
+
+def _start_ns(file: OldFile) -> int:
+    born, now = born_at(file), clock.now_ns()
+    return min(now, int(born.timestamp()) * clock.SECOND) if born and born.year > 1970 else now

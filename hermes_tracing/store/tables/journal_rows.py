@@ -1,0 +1,56 @@
+"""How far each journal has been read, and which of its spans were still open at that point."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hermes_tracing.model.spans import Source
+from hermes_tracing.store.schema import Store
+
+LOST_RECORDS = "lost_records"
+"""The note that counts the records which could not be written or read."""
+
+
+class Position(NamedTuple):
+    part: int = 0
+    offset: int = 0
+    last_ns: int = 0
+    source: Source | None = None
+
+
+def names(store: Store) -> list[str]:
+    return [name for (name,) in store.execute("SELECT name FROM journals")]
+
+
+def position(store: Store, name: str) -> Position:
+    query = "SELECT part, offset, last_ns, source FROM journals WHERE name = ?"
+    for part, offset, last_ns, source in store.execute(query, (name,)).fetchall():
+        return Position(part, offset, last_ns, Source(*json.loads(source)) if source else None)
+    return Position()
+
+
+def open_spans(store: Store, name: str) -> dict[str, list[Any]]:
+    """The start records, by span id."""
+    records = store.execute("SELECT span_id, record FROM open_spans WHERE journal = ?", (name,))
+    return {span_id: json.loads(record) for span_id, record in records}
+
+
+def save(store: Store, name: str, reached: Position, still_open: Mapping[str, tuple[str, list[Any]]]) -> None:
+    """``still_open`` has the session's id and the start record, by span id."""
+    store.execute("DELETE FROM open_spans WHERE journal = ?", (name,))
+    store.executemany(
+        "REPLACE INTO open_spans VALUES (?, ?, ?, ?)",
+        ((key, name, session_id, json.dumps(start)) for key, (session_id, start) in still_open.items()),
+    )
+    source = json.dumps(reached.source) if reached.source else None
+    store.execute("REPLACE INTO journals VALUES (?, ?, ?, ?, ?)", (name, *reached[:3], source))
+
+
+def forget(store: Store, name: str) -> None:
+    store.execute("DELETE FROM journals WHERE name = ?", (name,))
+
+
+def writer_versions(store: Store) -> set[str]:
+    """The versions of hermes-tracing in the processes that were alive when their journals were last read."""
+    sources = store.execute("SELECT source FROM journals WHERE source IS NOT NULL")
+    return {Source(*json.loads(source)).version for (source,) in sources}

@@ -1,0 +1,129 @@
+"""What the store remembers of Hermes's records: the rows of state.db and the trajectory files."""
+
+from collections.abc import Iterable, Sequence
+from enum import IntEnum, StrEnum
+from typing import Any, NamedTuple
+
+from hermes_tracing.store.schema import Store
+
+
+class Table(StrEnum):
+    ROWS = "hermes_rows"
+    FILES = "files"
+
+
+class FileState(IntEnum):
+    UNUSABLE = 0
+    UNSTAMPED = 1
+    BACKFILLED_HEAD_ONLY = 2
+    """Stamped by `backfill` and not read whole, so it cannot be compared with other files yet."""
+    STAMPED = 3
+
+
+class FileKey(NamedTuple):
+    key: str
+    born: str
+    """An ISO time, like ``updated``. Empty if the key needs none."""
+    file: bytes
+    updated: str
+    session_id: str
+
+
+def count(store: Store, table: Table) -> int:
+    return int(store.execute(f"SELECT count(*) FROM {table}").fetchone()[0])
+
+
+def ids(store: Store, table: Table) -> list[Any]:
+    return [key for (key,) in store.execute(f"SELECT id FROM {table}")]
+
+
+def versions(store: Store, table: Table, keys: Sequence[Any]) -> dict[Any, str]:
+    return dict(store.execute(f"SELECT id, version FROM {table} WHERE id IN ({_marks(keys)})", keys))
+
+
+def last_changed(store: Store, table: Table, limit: int) -> list[Any]:
+    return [key for (key,) in store.execute(f"SELECT id FROM {table} ORDER BY rowid DESC LIMIT ?", (limit,))]
+
+
+def slice_after(store: Store, table: Table, rowid: int, limit: int) -> list[tuple[int, Any]]:
+    query = f"SELECT rowid, id FROM {table} WHERE rowid > ? ORDER BY rowid LIMIT ?"
+    return store.execute(query, (rowid, limit)).fetchall()
+
+
+def remove(store: Store, table: Table, key: object) -> None:
+    store.execute(f"DELETE FROM {table} WHERE id = ?", (key,))
+
+
+def forget_all(store: Store) -> None:
+    for table in (*Table, "file_keys"):
+        store.execute(f"DELETE FROM {table}")
+
+
+def put_row(store: Store, session_id: str, version: str, parent_id: str | None) -> None:
+    store.execute("REPLACE INTO hermes_rows VALUES (?, ?, ?)", (session_id, version, parent_id))
+
+
+def untraced_children(store: Store, session_id: str) -> list[str]:
+    """The children whose lineage or tool calls depend on this session's records."""
+    query = """
+        SELECT id FROM hermes_rows WHERE parent_id = :id
+            AND NOT EXISTS (SELECT 1 FROM sessions WHERE id = hermes_rows.id AND provenance = 'traced')
+        UNION SELECT id FROM sessions WHERE claimed_parent_id = :id AND provenance IS NOT 'traced'
+    """
+    return [child for (child,) in store.execute(query, {"id": session_id})]
+
+
+def put_file(store: Store, name: bytes, version: str, state: FileState, facts: str) -> None:
+    store.execute("REPLACE INTO files VALUES (?, ?, ?, ?)", (name, version, state, facts))
+
+
+def file(store: Store, name: bytes) -> tuple[str, FileState, str] | None:
+    """Its version, state and facts."""
+    row = store.execute("SELECT version, state, facts FROM files WHERE id = ?", (name,)).fetchone()
+    return (row[0], FileState(row[1]), row[2]) if row else None
+
+
+def files_in_state(store: Store, state: FileState, limit: int = -1) -> list[bytes]:
+    return [name for (name,) in store.execute("SELECT id FROM files WHERE state = ? LIMIT ?", (state, limit))]
+
+
+def add_keys(store: Store, keys: Iterable[FileKey]) -> None:
+    store.executemany("REPLACE INTO file_keys VALUES (?, ?, ?, ?, ?)", keys)
+
+
+def remove_keys(store: Store, keys: Iterable[FileKey]) -> None:
+    store.executemany("DELETE FROM file_keys WHERE key = ? AND born = ? AND file = ?", (k[:3] for k in keys))
+
+
+def files_with_key(store: Store, key: str, active_at: str | None, without_row: bool) -> Iterable[bytes]:
+    """Oldest first. With ``active_at``, only the files whose sessions were running at that time."""
+    query = "SELECT file FROM file_keys WHERE key = :key"
+    if active_at:
+        query += " AND born <= :at AND updated >= :at"
+    if without_row:
+        query += " AND session_id NOT IN (SELECT id FROM hermes_rows)"
+    return (name for (name,) in store.execute(f"{query} ORDER BY born", {"key": key, "at": active_at}))
+
+
+def sessions_with_key(store: Store, key: str) -> list[str]:
+    return [each for (each,) in store.execute("SELECT session_id FROM file_keys WHERE key = ?", (key,))]
+
+
+def sessions_born_by(store: Store, key: str, time: str) -> Iterable[str]:
+    query = "SELECT session_id FROM file_keys WHERE key = ? AND born <= ?"
+    return (each for (each,) in store.execute(query, (key, time)))
+
+
+def last_born(store: Store, key: str) -> str | None:
+    born: str | None = store.execute("SELECT max(born) FROM file_keys WHERE key = ?", (key,)).fetchone()[0]
+    return born
+
+
+def updated_of(store: Store, key: str) -> str:
+    """The ``updated`` column of a key that has at most one entry. Empty if it has none."""
+    row = store.execute("SELECT updated FROM file_keys WHERE key = ?", (key,)).fetchone()
+    return str(row[0]) if row else ""
+
+
+def _marks(values: Sequence[Any]) -> str:
+    return ", ".join("?" * len(values))

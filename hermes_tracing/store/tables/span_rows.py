@@ -1,0 +1,155 @@
+"""Write spans to the store and read them back."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from hermes_tracing.model.spans import Source, Span, SpanRef
+from hermes_tracing.store.database import DamagedRowError
+from hermes_tracing.store.schema import Delivery, Store
+from hermes_tracing.util import clock
+
+_encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
+
+# Collectors refuse gRPC requests above 4 MiB. The margin covers ids, names and resources.
+BATCH_SPANS = 512
+_BATCH_BYTES = 2_000_000
+_MAX_PARAMETERS = 999  # in SQLite 3.31
+
+_SELECT = """
+    SELECT seq, trace_id, span_id, parent_span_id, name, start_ns, end_ns, CAST(attributes AS BLOB), links,
+           source
+    FROM spans
+"""
+
+
+class StoredSpan(NamedTuple):
+    seq: int
+    span: Span
+
+
+def add_spans(store: Store, spans: Iterable[Span], *, keep_until_sent: bool = False) -> int:
+    """Store the spans whose ids are new, and return their number. A stored span is never replaced."""
+    now = clock.now_ns()
+    rows = []
+    source, source_id = None, 0
+    for span in spans:
+        if span.source is not source:
+            source, source_id = span.source, _source_id(store, span.source)
+        links = _encode(span.links) if span.links else None
+        ids = (span.span_id, span.trace_id, span.parent_span_id, span.session_id)
+        content = (span.name, span.start_ns, span.end_ns, _encode(span.attributes), links, source_id)
+        rows.append((*ids, *content, now, keep_until_sent))
+    return store.executemany(
+        """INSERT OR IGNORE INTO spans (span_id, trace_id, parent_span_id, session_id, name, start_ns, end_ns,
+                                        attributes, links, source, stored_ns, keep_until_sent)
+           VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
+        rows,
+    ).rowcount
+
+
+def stored_ids(store: Store, span_ids: Sequence[str]) -> set[str]:
+    """Those of these spans that the store already has."""
+    found: set[str] = set()
+    for start in range(0, len(span_ids), _MAX_PARAMETERS):
+        some = span_ids[start : start + _MAX_PARAMETERS]
+        query = f"SELECT span_id FROM spans WHERE span_id IN ({', '.join('?' * len(some))})"
+        found.update(span_id for (span_id,) in store.execute(query, some))
+    return found
+
+
+def next_batch(
+    store: Store,
+    delivery: Delivery | None = Delivery.WAITING,
+    *,
+    after: int = 0,
+    limit: int = BATCH_SPANS,
+    newest_first: bool = False,
+) -> list[StoredSpan]:
+    """As many spans in this state, or in any, as fit one request, in the order in which they were stored."""
+    condition = "" if delivery is None else f"AND delivery = {delivery}"
+    order = "seq DESC" if newest_first else "seq"
+    cursor = store.execute(f"{_SELECT} WHERE seq > ? {condition} ORDER BY {order} LIMIT ?", (after, limit))
+    batch: list[StoredSpan] = []
+    sources: dict[int, Source] = {}
+    size = 0
+    for row in cursor:
+        is_new_source = row[9] not in sources
+        span = _span(store, row, sources)
+        size += len(row[7]) + (len(_encode(span.source).encode()) if is_new_source else 0)
+        if batch and size > _BATCH_BYTES:
+            break
+        batch.append(StoredSpan(row[0], span))
+    cursor.close()
+    return batch
+
+
+def all_batches(store: Store) -> Iterator[list[Span]]:
+    after = 0
+    while batch := next_batch(store, None, after=after):
+        after = batch[-1].seq
+        yield [stored.span for stored in batch]
+
+
+def spans_of_session(store: Store, session_id: str) -> list[Span]:
+    sources: dict[int, Source] = {}
+    rows = store.execute(f"{_SELECT} WHERE session_id = ? ORDER BY start_ns, seq", (session_id,))
+    return [_span(store, row, sources) for row in rows]
+
+
+def mark(store: Store, batch: Sequence[StoredSpan], delivery: Delivery) -> None:
+    store.executemany(
+        # Match by span id, because the store may have been replaced while the batch was being sent.
+        "UPDATE spans SET delivery = ? WHERE span_id = ?",
+        ((int(delivery), each.span.span_id) for each in batch),
+    )
+
+
+def mark_all_waiting(store: Store) -> None:
+    store.execute(f"UPDATE spans SET delivery = {Delivery.WAITING} WHERE delivery != {Delivery.WAITING}")
+
+
+def count(store: Store, delivery: Delivery | None = None) -> int:
+    """The number of spans in this state, or of all spans."""
+    condition = "" if delivery is None else f"WHERE delivery = {delivery}"
+    return int(store.execute(f"SELECT count(*) FROM spans {condition}").fetchone()[0])
+
+
+def waiting_since(store: Store) -> int | None:
+    """When the oldest waiting span was stored."""
+    query = f"SELECT stored_ns FROM spans WHERE delivery = {Delivery.WAITING} ORDER BY seq LIMIT 1"
+    row = store.execute(query).fetchone()
+    return row[0] if row else None
+
+
+def is_intact(store: Store) -> bool:
+    return bool(store.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok")
+
+
+def _source_id(store: Store, source: Source) -> int:
+    body = _encode(source)
+    row = store.execute("SELECT id FROM sources WHERE body = ?", (body,)).fetchone()
+    return int(
+        row[0] if row else store.execute("INSERT INTO sources (body) VALUES (?)", (body,)).lastrowid or 0
+    )
+
+
+def _span(store: Store, row: Sequence[Any], sources: dict[int, Source]) -> Span:
+    _, trace_id, span_id, parent_span_id, name, start_ns, end_ns, attributes, links, source_id = row
+    try:
+        if source_id not in sources:
+            (body,) = store.execute("SELECT body FROM sources WHERE id = ?", (source_id,)).fetchone()
+            sources[source_id] = Source(*json.loads(body))
+        return Span(
+            trace_id,
+            span_id,
+            parent_span_id,
+            name,
+            start_ns,
+            end_ns,
+            json.loads(attributes.decode()),
+            sources[source_id],
+            [SpanRef(*link) for link in json.loads(links)] if links else [],
+        )
+    except (ValueError, TypeError) as error:
+        raise DamagedRowError("a span's row is damaged") from error
