@@ -3,7 +3,8 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null \
 	&& echo $$python && break; done)
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile
+PARALLEL := -n auto --maxprocesses 8 --dist loadfile
+PYTEST := $(BIN)/pytest $(PARALLEL)
 
 .PHONY: demo test test-slow lint test-servers test-web test-sqlite test-install test-hermes test-matrix test-releases bench
 
@@ -41,10 +42,16 @@ test-install: .venv/.has-test
 	$(BIN)/pytest -n 2 --dist loadfile tests/install
 	.ci/install-check
 
-# The five kinds of agent on any Hermes, such as a git checkout: make test-hermes HERMES_PYTHON=/path/to/python
-test-hermes: .venv/.has-test
-	@test -n "$(HERMES_PYTHON)" || { echo "Name a Python that has Hermes: make $@ HERMES_PYTHON=/path/to/python"; exit 1; }
-	HERMES_PYTHON="$(HERMES_PYTHON)" $(BIN)/pytest tests/test_five_types.py
+# Every test that depends on Hermes, on any Hermes: make test-hermes HERMES_PYTHON=/path/to/python [TESTS=...]
+OTHER := .venv/other-hermes/$(firstword $(shell echo "$(HERMES_PYTHON)" | cksum))
+
+test-hermes: $(OTHER)/.ready
+	HERMES_PYTHON="$(HERMES_PYTHON)" $(OTHER)/bin/python -m pytest $(PARALLEL) -m "not no_hermes" $(TESTS)
+
+$(OTHER)/.ready: pyproject.toml .ci/constraints.txt .ci/other_hermes.py
+	@test -n "$(HERMES_PYTHON)" || { echo "Name a Python that has Hermes: make test-hermes HERMES_PYTHON=/path/to/python"; exit 1; }
+	$(HERMES_PYTHON) .ci/other_hermes.py $(OTHER)
+	@touch $@
 
 # Older Hermes releases, the oldest OpenTelemetry and the newest Python, each in its own environment.
 test-matrix: .venv/.has-test

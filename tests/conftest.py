@@ -13,6 +13,27 @@ from tests.support.product import Reply, ScriptedModel  # noqa: E402
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+# These files give the same result on every Hermes, except for their tests that say otherwise.
+NO_HERMES = """
+    test_capture_imports test_docs test_tool_results
+    history/test_adoption history/test_backfill history/test_corrections history/test_old_reviews
+    history/test_rules history/test_updates reading/test_commands
+    resilience/test_folding resilience/test_formats resilience/test_journal resilience/test_masking
+    resilience/test_masking_rates resilience/test_metrics resilience/test_outgoing resilience/test_sending
+    resilience/test_store resilience/test_values
+    setup/test_config_edit setup/test_config_limits setup/test_connection setup/test_other_users
+    setup/test_proxies setup/test_settings
+"""
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` chooses
+def pytest_collection_modifyitems(items):
+    modules = {f"tests.{name.replace('/', '.')}" for name in NO_HERMES.split()}
+    for item in items:
+        needs_hermes = "hermes" in item.fixturenames or item.get_closest_marker("every_release")
+        if item.module.__name__ in modules and not needs_hermes:
+            item.add_marker("no_hermes")
+
 
 @pytest.fixture(autouse=True)
 def _isolated(monkeypatch, tmp_path_factory, caplog):

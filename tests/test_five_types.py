@@ -1,6 +1,6 @@
 """The demo's story on real Hermes: all five types, in spans and in files.
 
-With HERMES_PYTHON set, it runs on that Python's Hermes instead, with this checkout as a plugin folder.
+Under `make test-hermes`, it runs on HERMES_PYTHON itself, with this checkout as a plugin folder.
 """
 
 import os
@@ -36,7 +36,7 @@ def run(request, tmp_path_factory):
     with (
         ScriptedModel(story.Story(), story.SUMMARY) as model,
         Receiver() as receiver,
-        Hermes(tmp_path_factory.mktemp("story"), model.url) as hermes,
+        Hermes(tmp_path_factory.mktemp("story"), model.url, titles_everywhere=True) as hermes,
     ):
         hermes.configure(
             **story.CONFIG,

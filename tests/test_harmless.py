@@ -2,7 +2,10 @@
 
 import pytest
 
+from tests.support.hermes import HERMES_CAN_WRITE_FILES, TODO
 from tests.support.product import Reply
+
+needs_hermess_writer = pytest.mark.skipif(not HERMES_CAN_WRITE_FILES, reason="Hermes writes no files")
 
 # A tool call, a delegation, a review and a compression: every wrapper and hook runs.
 CONVERSATION = """
@@ -80,7 +83,7 @@ report(
 def script(request):
     if request.prompt != "Go." or request.step:
         return Reply("Done.")
-    return Reply(calls=[("todo", {}), ("delegate_task", {"goal": "Help."})])
+    return Reply(calls=[(TODO, {}), ("delegate_task", {"goal": "Help."})])
 
 
 def test_exceptions_in_our_code_never_reach_the_agent(hermes, model):
@@ -142,9 +145,21 @@ def test_the_wrappers_can_be_used_in_every_way_that_the_originals_can(hermes, re
     assert [turn["session.id"] for turn in receiver.named("invoke_agent")] == ["one", "two"]
 
 
+@pytest.mark.skipif(HERMES_CAN_WRITE_FILES, reason="the next test includes this")
+def test_hermess_output_is_as_without_us(hermes, model):
+    def run(**config):
+        hermes.configure(**config)
+        result = hermes.python("report(said=new_agent().run_conversation('Go.')['final_response'])")
+        return result, hermes.last.stdout
+
+    model.script = lambda request: Reply("Grüße.") if request.step else Reply(calls=[(TODO, {})])
+    assert run(plugins={"enabled": []}) == run()
+
+
+@needs_hermess_writer
 def test_hermess_ten_keys_and_its_output_are_as_without_us(hermes, model):
     def reply(request):
-        return Reply("  <think>Hm.</think>\n\nGrüße.\n") if request.step else Reply(calls=[("todo", {})])
+        return Reply("  <think>Hm.</think>\n\nGrüße.\n") if request.step else Reply(calls=[(TODO, {})])
 
     def run(**config):
         hermes.configure(**config)
@@ -176,7 +191,11 @@ def test_hermess_ten_keys_and_its_output_are_as_without_us(hermes, model):
 
 @pytest.mark.parametrize(
     ("trajectories", "snapshots", "keys"),
-    [("existing", True, [16]), ("existing", False, []), ("off", True, [10])],
+    [
+        pytest.param("existing", True, [16], marks=needs_hermess_writer),
+        ("existing", False, []),
+        ("off", True, [10] if HERMES_CAN_WRITE_FILES else []),
+    ],
 )
 def test_the_trajectories_setting(hermes, receiver, trajectories, snapshots, keys):
     hermes.configure(tracing={"trajectories": trajectories}, sessions={"write_json_snapshots": snapshots})
@@ -193,6 +212,7 @@ def test_disabling_the_sdk_stops_spans_but_not_lineage(hermes, receiver):
     assert receiver.requests == []
 
 
+@needs_hermess_writer
 def test_a_reply_full_of_blank_lines_never_reaches_hermess_quadratic_tidying(hermes, model):
     replies = iter([f"<a>{chr(10) * 40_000}b\n", "Some <b>text</b>.\n"])
     model.script = lambda request: Reply(next(replies))

@@ -8,11 +8,13 @@ from unittest.mock import ANY
 
 import pytest
 
-from tests.support.hermes import HERMES_VERSION, Hermes, wait_until
+from tests.support.hermes import HERMES_VERSION, TODO, Hermes, wait_until
 from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline
 from tests.support.product import PRICES, Reply, ScriptedModel
 
 pytestmark = pytest.mark.every_release
+
+CANCELS_REVIEWS = HERMES_VERSION >= (0, 20)
 
 SCENARIOS = """
 from pathlib import Path
@@ -78,7 +80,7 @@ class Script:
             assert self.next_turn_began.wait(60)
             return Reply("Nothing to save.", fresh_tokens=7001)
         if prompt == "remember":
-            return Reply("Noted.") if step else Reply(calls=[("todo", {})])
+            return Reply("Noted.") if step else Reply(calls=[(TODO, {})])
         if prompt == "overlap":
             self.next_turn_began.set()
             self.wait_for("review-ended")
@@ -98,7 +100,7 @@ class Script:
                         "skill_manage",
                         {"action": "patch", "name": "absent", "old_string": "a", "new_string": ""},
                     ),
-                    ("todo", {}),
+                    (TODO, {}),
                     ("read_file", {"path": "absent.txt"}),
                 ]
             )
@@ -114,7 +116,7 @@ class Script:
         if prompt == "slow child" and HERMES_VERSION >= (0, 18):
             self.wait_for("parent-ended")
         if prompt == "in-place" and self.first_time(prompt):
-            return Reply(calls=[("todo", {})], fresh_tokens=180_000)
+            return Reply(calls=[(TODO, {})], fresh_tokens=180_000)
         return Reply("Done.")
 
 
@@ -199,9 +201,8 @@ def test_two_parallel_calls_of_one_tool_give_two_spans(run):
     assert first.name == second.name == "execute_tool read_file"
     assert second.start_ns < first.end_ns
     results = [m for m in run.files["session_parallel.json"]["messages"] if m["role"] == "tool"]
-    assert [first["gen_ai.tool.call.id"], second["gen_ai.tool.call.id"]] == [
-        m["tool_call_id"] for m in results
-    ]
+    ids = [first["gen_ai.tool.call.id"], second["gen_ai.tool.call.id"]]
+    assert sorted(ids) == sorted(m["tool_call_id"] for m in results)  # either thread may start first
 
 
 def test_a_tools_status_comes_from_its_result(run):
@@ -209,7 +210,7 @@ def test_a_tools_status_comes_from_its_result(run):
     assert outline(tools) == [
         "execute_tool memory",
         "execute_tool skill_manage !tool_error",
-        "execute_tool todo",
+        f"execute_tool {TODO}",
         "execute_tool read_file !tool_error",
     ]
     assert all(earlier.end_ns <= later.start_ns for earlier, later in pairwise(tools))
@@ -240,6 +241,21 @@ def test_an_interrupt_is_labelled_as_one(run):
     ]
 
 
+@pytest.mark.skipif(not CANCELS_REVIEWS, reason="a review goes on beside the next turn")
+def test_a_review_that_the_next_turn_cancels_is_interrupted(run):
+    (review,) = run.family("overlap", "invoke_agent review_agent")
+    turn = run.family("overlap", "invoke_agent user")[1]
+
+    def calls(parent):
+        below = [span for span in run.spans if span.parent_span_id == parent.span_id]
+        return [(span.get("error.type"), span.get("gen_ai.usage.input_tokens")) for span in below]
+
+    assert (review["error.type"], calls(review)) == ("interrupted", [("interrupted", None)])
+    assert (turn.is_error, calls(turn)) == (False, [(None, 3001)])
+    assert run.family("overlap", "session review_agent")[0]["hermes.review.kind"] == "both"
+
+
+@pytest.mark.skipif(CANCELS_REVIEWS, reason="the next turn cancels a review")
 def test_an_overlapping_review_keeps_to_its_own_spans(run):
     (review,) = run.family("overlap", "invoke_agent review_agent")
     turn = run.family("overlap", "invoke_agent user")[1]
@@ -272,7 +288,7 @@ def test_in_place_compaction_makes_no_session(run):
         "session user",
         "  invoke_agent user",
         "    chat scripted",
-        "    execute_tool todo",
+        f"    execute_tool {TODO}",
         "    compress",
         "      chat scripted",
         "    chat scripted",

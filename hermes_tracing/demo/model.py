@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -54,6 +55,14 @@ class Request:
         """The names of the parameters that Hermes offers for a tool."""
         functions = (offered["function"] for offered in self.body.get("tools", ()))
         return next((list(f["parameters"]["properties"]) for f in functions if f["name"] == tool), [])
+
+    def as_offered(self, tool: str, arguments: Json) -> tuple[str, Json]:
+        """The call that reaches a tool. Hermes 0.22 only lists some tools, which `tool_call` then runs."""
+        offered = {each["function"]["name"]: each["function"] for each in self.body.get("tools", ())}
+        listed = re.findall(r"[\w-]+", offered.get("tool_search", {}).get("description", ""))
+        if tool not in offered and tool in listed and "calls" in self.parameters_of("tool_call"):
+            return "tool_call", {"calls": [{"name": tool, "arguments": arguments}]}
+        return tool, arguments
 
     def mentions(self, text: str) -> bool:
         return any(text in str(message.get("content")) for message in self.messages)
@@ -168,7 +177,7 @@ class _Handler(BaseHTTPRequestHandler):
                     "type": "function",
                     "function": {"name": name, "arguments": json.dumps(arguments)},
                 }
-                for index, (name, arguments) in enumerate(reply.calls)
+                for index, (name, arguments) in enumerate(request.as_offered(*call) for call in reply.calls)
             ]
         finish_reason = reply.finish_reason or ("tool_calls" if reply.calls else "stop")
         separate_tokens = reply.reasoning_tokens if reply.counts_reasoning_separately else 0

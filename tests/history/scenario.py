@@ -3,6 +3,7 @@
 import sqlite3
 from contextlib import closing
 
+from tests.support.hermes import TODO
 from tests.support.product import Reply
 
 SKILL = "tidy-logs"
@@ -47,7 +48,7 @@ class Script:
         tokens = FRESH_TOKENS["subagent" if is_child else "top"]
         if request.messages[1]["content"] == "goal: grow":
             self._grown += 1
-            calls = [("todo", {})] if self._grown <= _STEPS_TO_GROW else []
+            calls = [(TODO, {})] if self._grown <= _STEPS_TO_GROW else []
             cached = 180_000 if self._grown == _STEPS_TO_GROW else 0
             return Reply(f"{self._grown}{_PADDING * 2}", calls, fresh_tokens=tokens, cache_read_tokens=cached)
         prompt = "go delegate once" if "go delegate once" in request.prompt else request.prompt

@@ -9,6 +9,7 @@ import pytest
 from hermes_tracing import session as traced_turn
 from tests.history.homes import SUMMARY, Home, id_at, turn
 from tests.lineage.scene import call, open_scene
+from tests.support.hermes import TODO
 from tests.support.product import Reply
 
 
@@ -67,7 +68,7 @@ CALLS = [
     call("skill_manage", action="create", name="tidy", content=SKILL),
     call("skill_manage", action="patch", name="missing", old_string="a", new_string="b"),
     call("skill_view", name="tidy"),
-    Reply(calls=[("memory", {"action": "add", "target": "user", "content": "Likes tea."}), ("todo", {})]),
+    Reply(calls=[("memory", {"action": "add", "target": "user", "content": "Likes tea."}), (TODO, {})]),
     call("memory", action="add", target="user", content="Likes tea."),
     call("terminal", command="echo fine"),
     call("terminal", command="exit 3"),

@@ -5,7 +5,7 @@ import shutil
 import socket
 from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
-from importlib.metadata import distribution
+from importlib.resources import files
 
 from tests.support.hermes import BIN, wait_until
 
@@ -62,7 +62,7 @@ class Irc:
     def __init__(self, home):
         # Before 0.17 the wheel has the adapter but not its manifest, so it is installed as a user's plugin.
         plugin = home / "plugins" / self.PLUGIN
-        shutil.copytree(distribution("hermes-agent").locate_file("plugins/platforms/irc"), plugin)
+        shutil.copytree(files("hermes_cli").parent / "plugins/platforms/irc", plugin)
         (plugin / "plugin.yaml").write_text(f"name: {self.PLUGIN}\nkind: platform\n")
         self._server = socket.create_server(("127.0.0.1", 0))
         self._server.settimeout(120)

@@ -11,17 +11,16 @@ from collections import Counter
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from tests.support.hermes import HERMES_VERSION, Hermes, wait_until
+from tests.support.hermes import TODO, Hermes, wait_until
 from tests.support.otlp import Receiver, assert_files_match, assert_well_formed
 from tests.support.product import Reply, ScriptedModel
 
 NO_CUE = "no cue"
-TODO = "todo" if HERMES_VERSION < (0, 22) else "todo_list"
 TRACE, SPAN = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 TRACEPARENT = f"00-{TRACE}-{SPAN}-01"
 HANDOFF = f"session=caller&root=caller&trace={TRACE}&span={SPAN}&call={SPAN}&since=1"
 BULK = "Words to fill the context with, so that compression has something to gain. " * 160
-_CUE = re.compile(r"<<([^<>]+)>>")
+_CUE = re.compile(r"<< ?([^<>]+?) ?>>")
 _FIRST_TOKEN_COUNT = 1000
 _NEARLY_FULL = 180_000
 
@@ -31,7 +30,8 @@ def call(tool, **arguments):
 
 
 def delegate(*cues, **options):
-    return call("delegate_task", tasks=[{"goal": f"Work on <<{cue}>>.", **options} for cue in cues])
+    # Without the spaces, Hermes 0.22 would take a cue of several words for an unfilled placeholder.
+    return call("delegate_task", tasks=[{"goal": f"Work on << {cue} >>.", **options} for cue in cues])
 
 
 def fill_the_context(steps=6):
@@ -164,7 +164,7 @@ def open_scene(directory, **config):
     with (
         ScriptedModel(lambda request: Reply()) as model,
         Receiver() as receiver,
-        Hermes(directory, model.url) as hermes,
+        Hermes(directory, model.url, titles_everywhere=True) as hermes,
     ):
         hermes.configure(**config, tracing={"endpoint": receiver.url})
         yield Scene(hermes, model, receiver)

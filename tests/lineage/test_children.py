@@ -5,6 +5,7 @@ import threading
 import pytest
 
 from tests.lineage.scene import call, delegate, fill_the_context, lineage, open_scene
+from tests.support.hermes import HERMES_VERSION, TODO
 from tests.support.product import Reply
 
 pytestmark = pytest.mark.every_release
@@ -35,7 +36,7 @@ report(job=job["id"], can_compact_in_place=hasattr(new_agent(), "compression_in_
 def scene(tmp_path_factory):
     with open_scene(tmp_path_factory.mktemp("children"), delegation={"max_spawn_depth": 2}) as scene:
         scene.plan = {
-            "long turn": [*fill_the_context(), call("todo"), *fill_the_context(), delegate("late child")],
+            "long turn": [*fill_the_context(), call(TODO), *fill_the_context(), delegate("late child")],
             "boss of a long task": [delegate("long task")],
             "long task": fill_the_context(),
             "top": [delegate("middle", role="orchestrator")],
@@ -112,12 +113,13 @@ def test_compaction_in_place_invents_no_session(scene):
     assert compress["hermes.compress.outcome"] == "in_place"
 
 
-def test_a_review_of_a_subagent_or_of_a_split_is_that_sessions_child(tmp_path):
+@pytest.fixture(scope="module")
+def reviewed(tmp_path_factory):
     config = {"skills": {"creation_nudge_interval": 3}, "sessions": {"write_json_snapshots": True}}
-    with open_scene(tmp_path, **config) as scene:
+    with open_scene(tmp_path_factory.mktemp("reviewed"), **config) as scene:
         scene.plan = {
             "boss": [delegate("worker")],
-            "worker": [call("skills_list"), call("todo")],
+            "worker": [call("skills_list"), call(TODO)],
             "long turn": fill_the_context(),
         }
         scene.hermes.python("""
@@ -126,16 +128,23 @@ def test_a_review_of_a_subagent_or_of_a_split_is_that_sessions_child(tmp_path):
                 wait_for_background_agents()
         """)
         scene.hermes.deliver()
+        yield scene
 
-        scene.assert_complete()
-        worker, review = scene.session("worker"), scene.session("review of worker")
-        assert lineage(review) == ("review_agent", worker["session.id"], None)
-        assert review["hermes.session.root_id"] == scene.session("boss")["session.id"]
-        assert scene.link(review).name == "invoke_agent subagent"
-        file = scene.hermes.files()[f"session_{worker['session.id']}.json"]
-        assert file["messages"][-1]["content"] == "Done with worker."
-        _, split = scene.sessions("long turn")
-        assert scene.parent(scene.session("review of long turn")) == split
+
+def test_a_review_of_a_split_is_its_child(reviewed):
+    reviewed.assert_complete()
+    _, split = reviewed.sessions("long turn")
+    assert reviewed.parent(reviewed.session("review of long turn")) == split
+
+
+@pytest.mark.skipif(HERMES_VERSION >= (0, 22), reason="subagents are not reviewed")
+def test_a_review_of_a_subagent_is_its_child(reviewed):
+    worker, review = reviewed.session("worker"), reviewed.session("review of worker")
+    assert lineage(review) == ("review_agent", worker["session.id"], None)
+    assert review["hermes.session.root_id"] == reviewed.session("boss")["session.id"]
+    assert reviewed.link(review).name == "invoke_agent subagent"
+    file = reviewed.hermes.files()[f"session_{worker['session.id']}.json"]
+    assert file["messages"][-1]["content"] == "Done with worker."
 
 
 def test_six_conversations_delegating_at_once_keep_their_own_children(tmp_path):

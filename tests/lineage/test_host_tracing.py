@@ -3,6 +3,7 @@
 import pytest
 
 from tests.lineage.scene import call
+from tests.support.hermes import TODO
 from tests.support.otlp import Receiver, outline
 from tests.support.product import Reply
 
@@ -39,7 +40,7 @@ assert trace.get_tracer_provider() is provider
 def test_each_collector_gets_only_its_own_spans(scene, host_starts):
     scene.hermes.configure(plugins={"enabled": []}, tracing={"endpoint": scene.receiver.url})
     # By then our exporter is running, so "after" really is after.
-    scene.plan = {"first": [scene.once_connected(Reply("Done."))], "second": [call("todo")]}
+    scene.plan = {"first": [scene.once_connected(Reply("Done."))], "second": [call(TODO)]}
     with Receiver() as host:
         scene.hermes.python(
             PROGRAM, env={"HOST_ENDPOINT": f"{host.url}/v1/traces", "HOST_STARTS": host_starts}
@@ -53,7 +54,7 @@ def test_each_collector_gets_only_its_own_spans(scene, host_starts):
         "    chat scripted",
         "  invoke_agent user",
         "    chat scripted",
-        "    execute_tool todo",
+        f"    execute_tool {TODO}",
         "    chat scripted",
     ]
     scene.assert_complete()

@@ -7,6 +7,7 @@ import pytest
 
 from hermes_tracing.capture import callers, hosts
 from tests.lineage.scene import SPAN, TRACE, TRACEPARENT, call, lineage
+from tests.support.hermes import TODO
 from tests.support.otlp import assert_files_match, outline
 from tests.support.product import Reply
 
@@ -14,7 +15,7 @@ from tests.support.product import Reply
 @pytest.mark.every_release
 @pytest.mark.parametrize("command", [("chat", "-Q", "-q"), ("-z",)], ids=["chat -q", "-z"])
 def test_a_run_is_complete_when_it_exits_and_hangs_under_its_caller(scene, command):
-    scene.plan["ask"] = [call("todo"), scene.once_connected(Reply("The answer."))]
+    scene.plan["ask"] = [call(TODO), scene.once_connected(Reply("The answer."))]
     done = scene.hermes.cli(*command, "<<ask>>", env={"TRACEPARENT": TRACEPARENT})
 
     assert "The answer." in done.stdout
@@ -22,7 +23,7 @@ def test_a_run_is_complete_when_it_exits_and_hangs_under_its_caller(scene, comma
         "session user",
         "  invoke_agent user",
         "    chat scripted",
-        "    execute_tool todo",
+        f"    execute_tool {TODO}",
         "    chat scripted",
     ]
     scene.assert_complete(outside=[SPAN])

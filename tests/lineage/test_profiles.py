@@ -6,7 +6,7 @@ import pytest
 
 from tests.lineage.gateway import run_gateway
 from tests.lineage.scene import call, delegate, open_scene
-from tests.support.hermes import wait_until
+from tests.support.hermes import TODO, wait_until
 from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline
 from tests.support.product import scratch
 
@@ -24,7 +24,7 @@ def test_each_profile_uses_its_own_home_and_settings(tmp_path):
         scratch.write_config(work, hermes.model_url, work_config)
         scratch.write_config(private, hermes.model_url, {"plugins": {"enabled": []}})
         (hermes.home / ".env").write_text("OTEL_SERVICE_NAME=at-home\n")
-        scene.plan["at work"] = [delegate("child"), call("todo")]
+        scene.plan["at work"] = [delegate("child"), call(TODO)]
 
         with run_gateway(hermes) as gateway:
             for prefix, cue in {"": "at home", "/p/work": "at work", "/p/private": "in private"}.items():

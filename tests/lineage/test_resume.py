@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tests.lineage.scene import SPAN, TRACEPARENT, call, fill_the_context, lineage
-from tests.support.hermes import BIN, wait_until
+from tests.support.hermes import BIN, TODO, wait_until
 from tests.support.otlp import assert_files_match, assert_well_formed, outline
 from tests.support.product import Reply
 
@@ -24,7 +24,7 @@ def test_a_split_resumed_straight_after_a_kill_keeps_its_place(scene):
         process.kill()
         return Reply("Nobody hears this.")
 
-    scene.plan["killed"] = [*fill_the_context(), call("todo"), kill]
+    scene.plan["killed"] = [*fill_the_context(), call(TODO), kill]
     process = scene.hermes.start(BIN / "hermes", *CHAT, "-q", "<<killed>>")
     process.wait(120)
     split_id = newest_session(scene)
@@ -38,7 +38,7 @@ def test_a_split_resumed_straight_after_a_kill_keeps_its_place(scene):
         "session compression_split",
         "  invoke_agent compression_split !process_ended",
         "    chat scripted",
-        "    execute_tool todo",
+        f"    execute_tool {TODO}",
         "    chat scripted !process_ended",
         "  invoke_agent compression_split",
         "    chat scripted",

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tests.history.homes import Home
-from tests.support.hermes import wait_until
+from tests.support.hermes import TODO, wait_until
 from tests.support.product import (
     Folder,
     Reply,
@@ -118,7 +118,7 @@ def test_a_session_that_was_traced_for_a_while_has_all_its_spend_and_only_its_ow
             return Reply(calls=[("skill_manage", {"action": "create", "name": "by-review", "content": text})])
         if request.prompt == "Traced.":  # Hermes leaves a reply that was cut off out of its total
             return Reply("The first half", finish_reason="length", fresh_tokens=5000)
-        return Reply("Done.") if request.step or request.prompt != "Plain." else Reply(calls=[("todo", {})])
+        return Reply("Done.") if request.step or request.prompt != "Plain." else Reply(calls=[(TODO, {})])
 
     model.script = script
     history = hermes.python(

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.support import records
-from tests.support.hermes import Hermes
+from tests.support.hermes import TODO, Hermes
 from tests.support.otlp import Receiver
 from tests.support.product import (
     GRPC,
@@ -99,7 +99,7 @@ def real_hermes(directory, script):
 
 
 def one_tool_call(request):
-    return Reply("Done.") if request.step else Reply(calls=[("todo", {})])
+    return Reply("Done.") if request.step else Reply(calls=[(TODO, {})])
 
 
 def logged_warnings(hermes):

@@ -10,14 +10,14 @@ from types import SimpleNamespace
 import pytest
 
 from tests.resilience.support import note, one_tool_call, posix_only, real_hermes
-from tests.support.hermes import wait_until
+from tests.support.hermes import TODO, wait_until
 from tests.support.otlp import assert_well_formed, outline
 from tests.support.product import LOST_RECORDS, Folder, remove_abandoned_temporaries
 
 pytestmark = [pytest.mark.slow, posix_only]
 
 ENDINGS = ["SIGKILL", "SIGTERM", "os._exit"]
-FINISHED = ["chat scripted", "execute_tool todo", "session user"]
+FINISHED = ["chat scripted", f"execute_tool {TODO}", "session user"]
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +66,7 @@ def test_finished_calls_arrive_and_open_spans_end_at_the_last_known_time(crashed
         "session user",
         "  invoke_agent user !process_ended",
         "    chat scripted",
-        "    execute_tool todo",
+        f"    execute_tool {TODO}",
         "    chat scripted !process_ended",
     ]
     assert_well_formed(spans)

@@ -18,8 +18,6 @@ from hypothesis import strategies as st
 from benchmarks.masking import HOSTILE_UNITS
 from tests.support.product import masking, redaction
 
-pytestmark = pytest.mark.every_release
-
 # Hermes's own masks keep a few characters at each end, so it is the core that is looked for.
 CORE = "Q7zR4mW9"
 SECRET = f"a1b2c3d4e5f6{CORE}g7h8i9j0k1l2m3"
@@ -97,6 +95,7 @@ def test_a_secret_in_an_ini_file_is_masked(margin):
     assert masking.masked(f"[default]\n{line}{SECRET}/x+y\nregion = a") == f"[default]\n{line}***\nregion = a"
 
 
+@pytest.mark.every_release
 @settings(max_examples=150)
 @given(
     st.lists(st.one_of(FILLER, st.sampled_from(FORMS)), max_size=6),
@@ -208,6 +207,7 @@ def test_a_password_that_a_person_chose_is_masked_and_nothing_around_it(form, pa
     assert masking.masked(form.format(password)) == form.format("***")
 
 
+@pytest.mark.every_release
 def test_a_phone_number_is_masked():
     assert masking.masked("Call +15555550123, +5 or 2+15555550123.") == "Call +***, +5 or 2+15555550123."
 
@@ -288,6 +288,7 @@ def test_what_only_hermes_knows_is_masked_too(monkeypatch):
     assert redaction.redact(text) == f"use acme~{SECRET} or *** or ***"
 
 
+@pytest.mark.every_release
 def test_every_vendor_that_hermes_knows_is_masked_without_hermes():
     prefixes = [re.match(r"[^\[]*", pattern)[0] for pattern in agent.redact._PREFIX_PATTERNS]
     spelled = {"xapp-\\d+-": "xapp-1-", "xox": "xoxb-", "SG\\.": "SG.", "gAAAA": "gAAAAAB" + SECRET}

@@ -7,13 +7,13 @@ import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from tests.resilience.support import fill, logged_warnings, one_tool_call
-from tests.support.hermes import wait_until
+from tests.support.hermes import TODO, wait_until
 from tests.support.otlp import assert_well_formed, outline
 from tests.support.product import Folder
 
 pytestmark = pytest.mark.slow
 
-TURN = ["  invoke_agent user", "    chat scripted", "    execute_tool todo", "    chat scripted"]
+TURN = ["  invoke_agent user", "    chat scripted", f"    execute_tool {TODO}", "    chat scripted"]
 # As `hermes -z` does, which also keeps the interpreter's slow shutdown out of the measurement.
 MEASURE_EXIT = """
             with open("exit began", "w") as file:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.hermes import Hermes
+from tests.support.hermes import TODO, Hermes
 from tests.support.product import Reply, ScriptedModel, check_endpoint, read_settings
 
 from .programs import ALERT_RULES, PROJECT, wait_until
@@ -35,7 +35,7 @@ def test_totals_equal_the_providers_whatever_happens_and_a_first_failure_alerts(
             waiting.set()
             killed.wait(200)
             return Reply("Too late.", status=500)
-        calls = [] if request.step else [("todo", {})]
+        calls = [] if request.step else [(TODO, {})]
         return Reply(
             "Done.", calls, fresh_tokens=101 + len(model.ledger), cache_read_tokens=40, output_tokens=7
         )

@@ -4,12 +4,11 @@ import importlib.util
 import json
 import re
 import shlex
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
-from tests.support.hermes import HERMES_VERSION
+from tests.support.hermes import HERMES_PACKAGE, HERMES_VERSION
 from tests.support.otlp import assert_files_match, assert_well_formed
 from tests.support.product import read_home_config
 
@@ -45,7 +44,7 @@ def test_enable_check_trace_and_disable(hermes, receiver):
     findings = {each["check"]: each for each in hermes.tracing_json("doctor", code=1)["findings"]}
     assert contents(hermes.home) == before
     assert [check for check, each in findings.items() if each["status"] != "ok"] == ["settings"]
-    assert findings["hermes"]["value"] == version("hermes-agent")
+    assert findings["hermes"]["value"] == HERMES_PACKAGE.version
     assert findings["hooks"]["value"][:2] == ["pre_tool_call", "post_tool_call"]
     assert "AIAgent.run_conversation" in findings["methods"]["value"]
     assert findings["files"]["value"] == ("hermes" if HERMES_VERSION < (0, 15) else "hermes-tracing")

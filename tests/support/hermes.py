@@ -6,7 +6,7 @@ import subprocess
 import sys
 import textwrap
 import time
-from importlib.metadata import version
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import certifi
@@ -15,7 +15,15 @@ from tests.support.product import Delivery, Folder, path_to, read_store, scratch
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
-HERMES_VERSION = tuple(int(part) for part in version("hermes-agent").split(".")[:2])
+HERMES_PACKAGE = next(iter(entry_points(group="console_scripts", name="hermes"))).dist
+HERMES_VERSION = tuple(int(part) for part in HERMES_PACKAGE.version.split(".")[:2])
+if HERMES_VERSION == (0, 0):  # A checkout of a later release may have no version of its own.
+    HERMES_VERSION = (1, 0)
+
+HERMES_CAN_WRITE_FILES = HERMES_VERSION < (0, 22)
+
+# A tool that needs no arguments and changes nothing. Its toolset is `todo` on every release.
+TODO = "todo" if HERMES_VERSION < (0, 22) else "todo_list"
 
 PRELUDE = """
 import atexit, gc, json, os, sys, threading, time
@@ -30,8 +38,10 @@ def report(**values):
 """
 
 # On a loaded machine, the second that exit allows is not always enough for the worker's last batch.
+# tests/resilience/test_exit.py runs with the second as it is.
 WAIT_FOR_THE_WORKER = f"""
-import os, sys
+import os, sys, threading
+[thread.join() for thread in threading.enumerate() if thread.name == "auto-title"]
 if _lifetime := sys.modules.get("{path_to("lifetime")}"):
     _lifetime.EXIT_WAIT_SECONDS *= 100
     open(os.environ["TEST_REPORT"] + ".worker", "w").close()
@@ -60,9 +70,14 @@ def _one_authority(directory):
 
 
 class Hermes:
-    """One scratch home. Use it as a context manager: leaving fails on anything that the guard caught."""
+    """One scratch home. Use it as a context manager: leaving fails on anything that the guard caught.
 
-    def __init__(self, directory, model_url):
+    Up to 0.19, only Hermes's interactive hosts ask the model for a title. From 0.22 every agent does, unless
+    `titles_everywhere` is false, which lets a test expect the same calls on each release.
+    """
+
+    def __init__(self, directory, model_url, titles_everywhere=False):
+        self.titles_everywhere = titles_everywhere
         self.home = directory / "home"
         self.model_url = model_url
         self.faults_expected = False
@@ -86,6 +101,8 @@ class Hermes:
 
     def configure(self, **sections):
         """Write the offline defaults plus these sections. `plugins={"enabled": []}` is plain Hermes."""
+        if HERMES_VERSION >= (0, 22) and not self.titles_everywhere:
+            sections.setdefault("auxiliary", {"title_generation": {"model_upgrade_enabled": False}})
         scratch.write_config(self.home, self.model_url, sections)
 
     def python(self, code, wait_for_worker=True, **options):
