@@ -1,12 +1,17 @@
 name: hermes-tracing
 version: 0.2.0
 description: Session lineage for Hermes Agent, as OpenTelemetry traces and in its trajectory files
+requires_hermes: ">=0.13"
 provides_hooks:
   - pre_llm_call
   - pre_tool_call
   - post_tool_call
   - pre_approval_request
   - post_approval_response
+  - post_compaction
+provides_middleware:
+  - llm_execution
+  - tool_execution
 # Needed only to send spans. Everything else that the plugin imports comes with Hermes.
 python_dependencies:
   - opentelemetry-api>=1.39.1,<2

@@ -3,17 +3,20 @@ from graphlib import TopologicalSorter
 
 from tests.support.hermes import ROOT
 
-PREFIX = "hermes_tracing.capture."
 
-
-def imported_siblings(path):
+def imported(path):
     """Includes imports inside functions and under TYPE_CHECKING, which import-linter is told to ignore."""
     imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
-    targets = [f"{node.module}.{alias.name}" for node in imports for alias in node.names]
-    return {target.removeprefix(PREFIX).partition(".")[0] for target in targets if target.startswith(PREFIX)}
+    return {
+        name
+        for node in imports
+        for alias in node.names
+        for name in (node.module, f"{node.module}.{alias.name}")
+    }
 
 
 def test_the_capture_package_has_no_import_cycle():
-    graph = {path.stem: imported_siblings(path) for path in (ROOT / "hermes_tracing/capture").glob("*.py")}
-    assert any(graph.values())
+    paths = (ROOT / "hermes_tracing/capture").rglob("*.py")
+    graph = {".".join(path.relative_to(ROOT).with_suffix("").parts): imported(path) for path in paths}
+    assert any(names & graph.keys() for names in graph.values())
     TopologicalSorter(graph).prepare()  # Raises CycleError, naming the modules.

@@ -54,14 +54,14 @@ threading.settrace(None)
 def broken(*args, **kwargs):
     raise RuntimeError("sabotage")
 
-# Depth 0 is what Hermes calls. Those functions hold the guards, so they and the guard stay intact.
-from tests.support.product import guard
-guard_file = guard.report.__code__.co_filename
+# Depth 0 is what Hermes calls. The wrapper holds the guard, so the two stay intact.
+from tests.support.product import around, guard
+intact = (guard.report.__code__.co_filename, around.__code__.co_filename)
 with guard:
     sys.settrace(lambda frame, *_: depths.pop(frame.f_code, None) and None)
     guard.report(RuntimeError("sabotage"))
     sys.settrace(None)
-used = {code: min(found) for code, found in depths.items() if min(found) and code.co_filename != guard_file}
+used = {code: min(found) for code, found in depths.items() if min(found) and code.co_filename not in intact}
 functions = [f for f in gc.get_objects() if type(f) is types.FunctionType and f.__code__ in used]
 modules_broken = set()
 for depth in sorted(set(used.values())):
@@ -74,7 +74,7 @@ for depth in sorted(set(used.values())):
         function.__code__ = code
 report(
     results=results,
-    modules_used=sorted({code.co_filename for code in used}),
+    modules_used=sorted({code.co_filename for code in used if not code.co_freevars}),
     modules_broken=sorted(modules_broken),
 )
 """

@@ -67,7 +67,7 @@ def test_one_turn_is_traced_once(hermes, receiver, way):
         "post_tool_call": 1,
         "pre_approval_request": 1,
         "post_approval_response": 1,
-        **({} if "alone" in way else {"pre_llm_call": 1}),
+        "pre_llm_call": 1,
     }
 
 

@@ -4,9 +4,22 @@ import re
 
 import pytest
 
-from hermes_tracing.capture.registry import PATCHES
-from hermes_tracing.demo.model import Reply
-from tests.support.hermes import ROOT
+from hermes_tracing.capture import registry
+from hermes_tracing.capture.legacy import files, tools
+from hermes_tracing.capture.legacy import registry as legacy
+from tests.support.hermes import HERMES_VERSION, ROOT
+from tests.support.product import Reply
+
+PATCHES = (
+    *registry.PATCHES,
+    *registry.RECENT_PATCHES,
+    *legacy.PATCHES,
+    *files.PATCHES,
+    tools.WITHOUT_MIDDLEWARE,
+)
+# What is replaced in some other way than by a patch that lasts.
+OTHERS = {"os._exit", "sys.meta_path", "AIAgent.session_log_file"}
+OTHERS |= {"AIAgent._ensure_primary_openai_client", "AIAgent._anthropic_messages_create"}
 
 # Looks for our objects in every module, class and agent that is not ours, after a turn and during the
 # closing call, when methods are shadowed.
@@ -47,28 +60,44 @@ for name, module in list(sys.modules.items()):
             if isinstance(value, type) and value.__module__ == name:
                 search(value.__name__, vars(value))
 
-from hermes_tracing.capture import registry
-report(found=sorted(found), available=[label for label, (_, there) in registry.outcomes.items() if there])
+from tests.support.product import patcher
+wrapped = {patch.label: patch.name for patch, is_there in patcher.outcomes.items() if is_there}
+report(found=sorted(found), wrapped=wrapped)
+report(legacy=[name for name in sys.modules if "capture.legacy" in name])
 """
 
 
-def test_the_docs_list_exactly_the_patches_in_the_registry():
+def test_the_docs_list_exactly_the_patches_and_hooks_in_the_registry():
     page = (ROOT / "docs" / "hermes.md").read_text()
     section = page.partition("\n## What the plugin patches\n")[2].partition("\n## ")[0]
     first_cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
     documented = [label for cell in first_cells for label in re.findall(r"`(.+?)`", cell)]
-    assert sorted(documented) == sorted(patch.label for patch in PATCHES)
+    hooks = {hook.name for hook in (*registry.HOOKS, *legacy.HOOKS)}
+    assert sorted(documented) == sorted({patch.label for patch in PATCHES} | OTHERS | hooks)
 
 
 @pytest.mark.every_release
 def test_nothing_outside_the_registry_is_rebound(hermes, model):
     model.script = lambda request: Reply(calls=[("todo", {})])
     reported = hermes.python(FIND_OUR_OBJECTS)
-    # Hermes's modules import these functions by name, so their copies are replaced as well.
-    available = [patch for patch in PATCHES if patch.wrap and patch.label in reported["available"]]
-    imported = {patch.name: patch.label for patch in available if patch.owner.islower()}
+    # Hermes's modules import functions by name, so their copies are replaced as well.
+    imported = {name: label for label, name in reported["wrapped"].items()}
     found = {imported.get(name, f"{owner}.{name}") for owner, name in reported["found"]}
 
-    wrapped = {patch.label for patch in available}
-    assert found <= {patch.label for patch in PATCHES}
-    assert found >= {*wrapped, "AIAgent._ensure_primary_openai_client", "os._exit"}
+    assert found - OTHERS == set(reported["wrapped"])
+    assert "os._exit" in found
+    assert bool(reported["legacy"]) == (HERMES_VERSION < (0, 22))
+
+
+def test_nothing_is_patched_for_a_feature_that_is_off(hermes):
+    def wrapped(**settings):
+        hermes.configure(tracing=settings)
+        return set(hermes.python("import mcp, tools.environments.base\n" + FIND_OUR_OBJECTS)["wrapped"])
+
+    optional = {
+        "ClientSession.call_tool",
+        "BaseEnvironment._wrap_command",
+        "AIAgent._create_request_openai_client",
+    }
+    assert optional <= wrapped(propagate=["terminal", "mcp"], share_context=True)
+    assert not optional & wrapped(propagate=[])

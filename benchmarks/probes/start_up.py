@@ -18,12 +18,12 @@ def _load_plugin() -> None:
 
 
 def _prepare_first_turn() -> None:
-    from hermes_tracing.capture import hosts
+    from hermes_tracing.capture import host
     from hermes_tracing.history.settle import adoption  # noqa: F401
     from hermes_tracing.recording import per_home
     from hermes_tracing.trajectories import writer  # noqa: F401
 
-    assert per_home.recorders.for_home(hosts.current_home())
+    assert per_home.recorders.for_home(host.current_home())
 
 
 def _import_sdk() -> None:

@@ -11,8 +11,8 @@ from typing import Any
 
 from benchmarks.masking import standard_library
 from benchmarks.probes.reporting import report
-from hermes_tracing.capture import own_files
-from hermes_tracing.capture.agents import identify
+from hermes_tracing.capture.sessions import files
+from hermes_tracing.capture.sessions.agents import identify
 from hermes_tracing.demo.agents import new_agent
 
 _MESSAGES = 2000
@@ -61,7 +61,7 @@ class Conversation:
         traced = identify(self._agent)
         assert traced
         start = perf_counter()
-        own_files.save(self._agent, traced, self._messages)
+        files.save(self._agent, traced, self._messages)
         ours = perf_counter() - start
         data = self.path.read_bytes()
         assert data.count(b'\n    {"role"') == len(self._messages)

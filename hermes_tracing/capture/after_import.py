@@ -6,39 +6,47 @@ the module's spec, which the import system clears when the module has finished r
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 from hermes_tracing.util.guard import guard
 
+Action = Callable[[ModuleType], None]
 
-def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
-    """Call ``action`` with the module, now or when its import ends. It may be called more than once."""
+
+def after_import(name: str, key: Hashable, action: Action) -> None:
+    """Call ``action`` with the module, now or when its import ends. It may be called more than once.
+
+    It replaces an earlier action with the same ``key``.
+    """
+    _watcher.actions.setdefault(name, {})[key] = action
     module = sys.modules.get(name)
     if module is None:
-        _watcher.actions[name] = action
         if _watcher not in sys.meta_path:
             sys.meta_path.insert(0, _watcher)
         return
     spec = module.__spec__
     if spec and getattr(spec, "_initializing", False):
-        _watch(spec, action)
+        spec.__class__ = _WatchedSpec
     # Check again, because another thread may have finished the import in the meantime.
     if not getattr(spec, "_initializing", False):
-        action(module)
+        with guard:
+            action(module)
 
 
-def _watch(spec: ModuleSpec, action: Callable[[ModuleType], None]) -> None:
-    class WatchedSpec(ModuleSpec):
-        def __setattr__(self, name: str, value: object) -> None:
-            # If the import failed, the module has been removed from sys.modules.
-            if name == "_initializing" and not value and self.name in sys.modules:
-                with guard:
-                    action(sys.modules[self.name])
-            super().__setattr__(name, value)
-
-    spec.__class__ = WatchedSpec
+class _WatchedSpec(ModuleSpec):
+    def __setattr__(self, name: str, value: object) -> None:
+        # If the import failed, the module has been removed from sys.modules.
+        if name == "_initializing" and not value and self.name in sys.modules:
+            # Other threads wait for the module until the flag is cleared, so none sees it unpatched.
+            actions, done = _watcher.actions[self.name], set[Hashable]()
+            while keys := [key for key in actions.copy() if key not in done]:  # An action may add more.
+                done.update(keys)
+                for key in keys:
+                    with guard:
+                        actions[key](sys.modules[self.name])
+        super().__setattr__(name, value)
 
 
 class _Watcher:
@@ -48,7 +56,7 @@ class _Watcher:
     """
 
     def __init__(self) -> None:
-        self.actions: dict[str, Callable[[ModuleType], None]] = {}
+        self.actions: dict[str, dict[Hashable, Action]] = {}
 
     def find_spec(
         self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None, /
@@ -61,7 +69,7 @@ class _Watcher:
                 continue
             if spec := finder.find_spec(fullname, path, target):
                 with guard:
-                    _watch(spec, self.actions[fullname])
+                    spec.__class__ = _WatchedSpec
                 return spec
         return None
 

@@ -1,55 +1,76 @@
-"""Register our plugin hooks with Hermes."""
+"""Register observers through Hermes's plugin API, as hooks or as middleware."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Iterable
+from functools import cache
+from typing import Any, NamedTuple
 
-from hermes_tracing.capture import approvals, tool_calls
+from hermes_tracing.capture.patching import Call, Function, Observer, around, warn_of_loss
 from hermes_tracing.hermes.home import PLUGIN_NAME
 
-Hooks = Mapping[str, Callable[..., None]]
 
-# The hooks that tracing uses. The first two give each tool call in a batch its own start and end time.
-HOOKS: Hooks = {
-    "pre_tool_call": tool_calls.before_tool,
-    "post_tool_call": tool_calls.after_tool,
-    "pre_approval_request": approvals.before_approval,
-    "post_approval_response": approvals.after_approval,
-}
+class Hook(NamedTuple):
+    """The observer finds Hermes's payload in ``call.kwargs``."""
 
-_PREFIX = f"{__package__}."
+    name: str
+    observer: Observer
+    gives: str
+    """What is lost without this hook."""
+    optional: bool = False
+    """Only some releases have it, so its absence is not a fault."""
+    is_middleware: bool = False
+    """Middleware surrounds the work that it is named after, as a patch does."""
+
+    def is_offered(self) -> bool:
+        from hermes_cli import plugins
+
+        return self.name in getattr(plugins, "VALID_MIDDLEWARE" if self.is_middleware else "VALID_HOOKS", ())
+
+    def is_registered(self, *, if_unknown: bool) -> bool:
+        """Hermes has no public way to list the callbacks of a hook."""
+        from hermes_cli.plugins import get_plugin_manager
+
+        callbacks = getattr(get_plugin_manager(), "_middleware" if self.is_middleware else "_hooks", None)
+        return if_unknown if callbacks is None else _callback(self) in callbacks.get(self.name, ())
 
 
-def register(ctx: Any = None, hooks: Hooks = HOOKS) -> None:
+# Every hook that we have asked for, and whether Hermes offers it. `doctor` shows this.
+outcomes: dict[Hook, bool] = {}
+
+
+def register(hooks: Iterable[Hook], ctx: Any = None) -> None:
     """Register the hooks that are missing. Without ``ctx``, build one as Hermes does for a plugin."""
+    for hook in hooks:
+        outcomes[hook] = hook.is_offered()
+        if not outcomes[hook]:
+            if not hook.optional:
+                warn_of_loss(f"hook {hook.name}", hook.gives)
+        elif not hook.is_registered(if_unknown=False):
+            ctx = ctx or _new_context()
+            (ctx.register_middleware if hook.is_middleware else ctx.register_hook)(hook.name, _callback(hook))
+
+
+def restore() -> None:
+    """Hermes clears all hooks when it rediscovers plugins, and only an enabled plugin is loaded again."""
+    register([hook for hook in outcomes.copy() if outcomes[hook] and not hook.is_registered(if_unknown=True)])
+
+
+def error_of(call: Call) -> BaseException | None:
+    """Hermes hands middleware an error inside a wrapper of its own."""
+    is_wrapped = type(call.error).__module__ == "hermes_cli.middleware"
+    return call.error.__cause__ if call.error and is_wrapped else call.error
+
+
+def _new_context() -> Any:
     from hermes_cli import plugins
 
-    for name, callback in hooks.items():
-        if not is_registered(name, hooks):
-            manifest = plugins.PluginManifest(name=PLUGIN_NAME, source="entrypoint")
-            ctx = ctx or plugins.PluginContext(manifest, plugins.get_plugin_manager())
-            ctx.register_hook(name, callback)
+    manifest = plugins.PluginManifest(name=PLUGIN_NAME, source="entrypoint")
+    return plugins.PluginContext(manifest, plugins.get_plugin_manager())
 
 
-def is_registered(name: str, hooks: Hooks = HOOKS) -> bool:
-    from hermes_cli.plugins import get_plugin_manager
+@cache
+def _callback(hook: Hook) -> Function:
+    def go_on(**payload: Any) -> Any:
+        # A hook must return None, because Hermes acts on any other value.
+        return payload["next_call"]() if hook.is_middleware else None
 
-    return hooks[name] in getattr(get_plugin_manager(), "_hooks", {}).get(name, ())
-
-
-def wrap_threaded_hook_call(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Call our own hooks directly, where Hermes 0.22 would start a thread for each call to time it out.
-
-    Our hooks never wait for anything, and the thread costs several times as much as they do. Other
-    plugins' hooks keep their thread and their timeout.
-    """
-
-    def call_hook(*args: Any, **kwargs: Any) -> Any:
-        match args:
-            case (_, str(), callback, dict(payload), *_) if _is_ours(callback):
-                return callback(**payload)
-        return original(*args, **kwargs)
-
-    def _is_ours(callback: object) -> bool:
-        return str(getattr(callback, "__module__", "")).startswith(_PREFIX)
-
-    return call_hook
+    return around(hook.observer, go_on)

@@ -1,6 +1,7 @@
 """The setting ``share_context``. Without it, OpenTelemetry is never imported on an agent's thread."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 
@@ -8,17 +9,26 @@ from hermes_tracing.model.spans import SpanRef
 from hermes_tracing.recording.recorder import Recorder
 from hermes_tracing.util.guard import guard, warn_once
 
-Undo = Callable[[], object]
 
+def make_current(recorder: Recorder, locate: Callable[[], SpanRef]) -> Callable[[], object] | None:
+    """Make one of our spans the current OpenTelemetry span. Returns the way back, if anything has changed."""
+    if recorder.settings.share_context:
+        with guard:
+            if _has_opentelemetry():
+                from hermes_tracing.export import current_span
 
-def make_current(recorder: Recorder, locate: Callable[[], SpanRef]) -> Undo | None:
-    """Make one of our spans the current OpenTelemetry span. Returns ``None`` if nothing has changed."""
-    with guard:
-        if recorder.settings.share_context and _has_opentelemetry():
-            from hermes_tracing.export import current_span
-
-            return current_span.make_current(locate, recorder.sample_ratio)
+                return current_span.make_current(locate, recorder.sample_ratio)
     return None
+
+
+@contextmanager
+def shared(recorder: Recorder, locate: Callable[[], SpanRef]) -> Iterator[None]:
+    undo = make_current(recorder, locate)
+    try:
+        yield
+    finally:
+        if undo:
+            undo()
 
 
 def programs_span(recorder: Recorder) -> SpanRef | None:

@@ -1,39 +1,31 @@
-"""Report a Hermes that runs turns which our patches cannot see, so that tracing is never silently off."""
+"""Report turns that our patches cannot see, so that tracing is never silently off."""
 
-import os
-import time
-from functools import cache
-from pathlib import Path
-
-from hermes_tracing.capture import hosts
-from hermes_tracing.util.files import open_private
+from hermes_tracing.capture import host
+from hermes_tracing.capture.hooks import Hook
+from hermes_tracing.capture.patching import Call, patcher
+from hermes_tracing.capture.sessions.turns import TURNS, current_turn, is_left_out
 from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.guard import warn_once
+from hermes_tracing.util.guard import report_once
 
-# Every process adds a line, and a busy cron schedule starts many.
-_MAX_FAULT_LOG_BYTES = 100_000
+_METHOD = "run_agent.AIAgent.run_conversation"
 _UPDATE = "Update hermes-tracing, or go back to the Hermes release that worked."
 
 
-def check(is_attached: bool) -> None:
-    """Call this while a turn runs. ``is_attached`` says whether ``run_conversation`` has been wrapped."""
-    if hosts.is_run_agent_script():
-        # The script's AIAgent belongs to __main__, so patching the module run_agent misses it.
-        problem = "Hermes was started as `python run_agent.py`. Start it with the `hermes` command."
-    elif is_attached:
+def check_turn(call: Call) -> None:
+    """Call this as a turn begins, from a hook or middleware. Hermes calls those whatever we have patched."""
+    turn = current_turn()
+    if is_left_out.get() or (turn and turn.agent.session_id == call.kwargs.get("session_id")):
         return
+    if host.is_run_agent_script():
+        # The script's AIAgent belongs to __main__, so patching the module run_agent misses it.
+        problem = "nothing is traced, because Hermes was started as `python run_agent.py`."
+        fix = "Start it with the `hermes` command."
+    elif patcher.outcomes.get(TURNS):
+        problem, fix = f"some turns are not traced, because this Hermes runs them without {_METHOD}.", _UPDATE
     else:
-        problem = f"this Hermes runs turns without run_agent.AIAgent.run_conversation. {_UPDATE}"
-    _report_once(hosts.current_home(), f"nothing is traced, because {problem}")
-
-
-@cache
-def _report_once(home: Path, message: str) -> None:
-    warn_once(message, message)
+        problem, fix = f"nothing is traced, because this Hermes runs turns without {_METHOD}.", _UPDATE
     # `hermes -z` turns logging off, and `doctor` cannot see into other processes, so it reads this file.
-    try:
-        with os.fdopen(open_private(Folder(home).faults, os.O_WRONLY | os.O_APPEND), "ab") as file:
-            if file.tell() < _MAX_FAULT_LOG_BYTES:
-                file.write(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {message}\n".encode())
-    except OSError:
-        return  # In a read-only home, the warning above is all that we can give.
+    report_once(Folder(host.current_home()).faults, f"{problem} {fix}")
+
+
+HOOKS = (Hook("pre_llm_call", check_turn, "the warning about turns that are not traced"),)

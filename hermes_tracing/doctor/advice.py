@@ -14,7 +14,9 @@ from hermes_tracing.hermes import installation
 from hermes_tracing.hermes.home import inside_hermes, process_home, profile_name
 from hermes_tracing.util.text import counted, printable
 
-RESTART = "Restart any Hermes that is running, such as the gateway: it reads this only when it starts."
+RESTART = (
+    "Restart any Hermes that is running (`hermes gateway restart` for the gateway), so that it reads this."
+)
 EXAMPLE_ENDPOINT = "http://localhost:4318"
 
 

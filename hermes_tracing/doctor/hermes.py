@@ -53,6 +53,8 @@ def check_hermes(home: Path, config: HomeConfig) -> Iterator[Finding]:
         yield from _attached(result)
     snapshots = bool(value_at(config.values, "sessions", "write_json_snapshots"))
     yield _writer(home, config.settings, result, snapshots)
+    if result.runs_sessions_in_gateway:
+        yield from _gateway_limits(config)
     if result.relay_is_configured:
         yield from _relay(home)
 
@@ -103,20 +105,35 @@ def _load_failure(home: Path, failure: LoadFailure, detail: str) -> Finding:
 
 
 def _attached(result: ProbeResult) -> Iterator[Finding]:
-    if hooks := [name for name, attached in result.hooks.items() if attached]:
+    if hooks := [hook.name for hook in result.hooks if hook.attached]:
         yield ok("hooks", f"Registered: {', '.join(hooks)}.", hooks)
-    for name in result.hooks:
-        if name not in hooks:
-            message = f"The hook {name} is not registered, so the times of tool calls are less exact."
-            yield fault("hooks", message, _UPGRADE, name)
     if methods := [method.name for method in result.methods if method.attached]:
         yield ok("methods", f"Wrapped {counted(len(methods), 'method')}, which --json lists.", methods)
     elif not result.methods:
         yield fault("methods", "The plugin loaded but wrapped nothing, so nothing is traced.", _UPGRADE)
-    for method in result.methods:
-        if not (method.attached or method.optional):
-            message = f"This Hermes has no {method.name}. Lost without it: {method.gives}."
-            yield fault("methods", message, _UPGRADE, method.name)
+    for check, attachments in (("hooks", result.hooks), ("methods", result.methods)):
+        for each in attachments:
+            if not (each.attached or each.optional):
+                message = f"This Hermes has no {each.name}. Lost without it: {each.gives}."
+                yield fault(check, message, _UPGRADE, each.name)
+
+
+def _gateway_limits(config: HomeConfig) -> Iterator[Finding]:
+    yield warning(
+        "gateway",
+        "This Hermes runs every session in its gateway. Support for that was written from its source and has "
+        "not been run. The summary call of a manual /compress is not traced, and OTEL_* variables in your "
+        "shell do not reach the gateway.",
+        f"Put such variables in the home's .env or use {ENDPOINT_KEY}, and run `hermes gateway restart`.",
+    )
+    passed_on = value_at(config.values, "terminal", "client_env_passthrough")
+    if not (isinstance(passed_on, list) and "TRACEPARENT" in passed_on):
+        yield warning(
+            "gateway",
+            "TRACEPARENT does not reach the gateway, so a `hermes -z` that an agent runs has no parent.",
+            "Add TRACEPARENT to the list terminal.client_env_passthrough in config.yaml.",
+            "TRACEPARENT",
+        )
 
 
 def _writer(home: Path, settings: Settings, result: ProbeResult, snapshots: bool) -> Finding:

@@ -9,8 +9,8 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -35,7 +35,9 @@ class LoadFailure(StrEnum):
     ERROR = "error"
 
 
-class Method(NamedTuple):
+class Attachment(NamedTuple):
+    """A patch or a hook."""
+
     name: str
     attached: bool
     gives: str
@@ -54,8 +56,10 @@ class ProbeResult:
     source: str | None = None
     """Hermes's word for where it found the plugin: ``entrypoint`` for a pip package."""
     package: str | None = None
-    hooks: Mapping[str, bool] = field(default_factory=dict)
-    methods: Sequence[Method] = ()
+    hooks: Sequence[Attachment] = ()
+    methods: Sequence[Attachment] = ()
+    runs_sessions_in_gateway: bool = False
+    """After 0.22.2, the CLI and cron are clients of one gateway, which runs their agents."""
 
 
 def probe(home: Path) -> ProbeResult:
@@ -70,7 +74,7 @@ def probe(home: Path) -> ProbeResult:
         isolation = {"HERMES_HOME": scratch, MANAGED_FOLDER: os.devnull}
         try:
             done = subprocess.run(
-                [sys.executable, "-P", _SCRIPT, PLUGIN_NAME, output],
+                [sys.executable, "-P", _SCRIPT, PLUGIN_NAME, home, output],
                 env={**os.environ, **switches, **isolation, "PYTHONPATH": installation.import_path()},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
@@ -84,7 +88,8 @@ def probe(home: Path) -> ProbeResult:
         report = json.loads(output.read_bytes())
     if "import_error" in report:
         raise ProbeError(report["import_error"][:300])
-    report["methods"] = [Method(**each) for each in report.get("methods", ())]
+    for kind in ("hooks", "methods"):
+        report[kind] = [Attachment(*each) for each in report.get(kind, ())]
     if "failure" in report:
         report["failure"] = LoadFailure(report["failure"])
     return ProbeResult(**report)

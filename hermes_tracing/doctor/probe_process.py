@@ -6,11 +6,12 @@ It does not import hermes_tracing until Hermes has, because which copy Hermes pi
 import json
 import os
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 
-def _observe(plugin_name: str) -> dict[str, Any]:
+def _observe(plugin_name: str, home: str) -> dict[str, Any]:
     import hermes_cli
     import run_agent
     from hermes_cli import config, plugins
@@ -36,16 +37,39 @@ def _observe(plugin_name: str) -> dict[str, Any]:
 
     if guard.last_fault:
         return report | {"failure": "error", "failure_detail": guard.last_fault}
+    if "hermes_tracing.capture.patching" not in sys.modules:
+        return report | {"failure": "outdated"}
+    return (
+        report | _attachments(Path(home)) | {"runs_sessions_in_gateway": _exists("cron.scheduler_authority")}
+    )
 
+
+def _attachments(home: Path) -> dict[str, Any]:
     from hermes_tracing.capture import hooks, registry
+    from hermes_tracing.capture.patching import patcher
+    from hermes_tracing.config.reading import read_home_config
 
-    return report | {
-        "hooks": {name: name in plugins.VALID_HOOKS and hooks.is_registered(name) for name in hooks.HOOKS},
-        "methods": [
-            {"name": name, "attached": attached, "gives": patch.gives, "optional": patch.optional}
-            for name, (patch, attached) in registry.outcomes.items()
-        ],
+    settings = read_home_config(home).settings
+    patcher.apply_for(settings)
+    methods = dict(patcher.outcomes)
+    for patch in registry.for_this_hermes()[0]:
+        # A patch waits in silence for a module that Hermes no longer has.
+        if (not patch.needed or patch.needed(settings)) and not _exists(patch.module):
+            methods[patch] = False
+    registered = {
+        hook: offered and hook.is_registered(if_unknown=True) for hook, offered in hooks.outcomes.items()
     }
+    return {
+        "hooks": [(hook.name, is_there, hook.gives, hook.optional) for hook, is_there in registered.items()],
+        "methods": [(each.label, is_there, each.gives, each.optional) for each, is_there in methods.items()],
+    }
+
+
+def _exists(module: str) -> bool:
+    try:
+        return module in sys.modules or find_spec(module) is not None
+    except ImportError:  # Its package is missing too.
+        return False
 
 
 def _relay_is_configured() -> bool:
@@ -62,10 +86,10 @@ def _refuse_network(event: str, arguments: object) -> None:
         raise OSError("no network during the check")
 
 
-def _main(plugin_name: str, output: str) -> None:
+def _main(plugin_name: str, home: str, output: str) -> None:
     sys.addaudithook(_refuse_network)
     try:
-        report = _observe(plugin_name)
+        report = _observe(plugin_name, home)
     except Exception as error:
         report = {"import_error": f"{type(error).__name__}: {error}"}
     Path(output).write_text(json.dumps(report))
@@ -73,4 +97,4 @@ def _main(plugin_name: str, output: str) -> None:
 
 
 if __name__ == "__main__":
-    _main(sys.argv.pop(1), sys.argv.pop(1))
+    _main(sys.argv.pop(1), sys.argv.pop(1), sys.argv.pop(1))

@@ -6,7 +6,7 @@ from contextlib import suppress
 from hermes_tracing.config.settings import LINEAGE_ATTRIBUTES, Settings
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.spans import Span
-from hermes_tracing.model.values import Attributes, clean_text
+from hermes_tracing.model.values import Attributes, fit_json
 from hermes_tracing.version import FIRST_RELEASE
 
 _JSON_ATTRIBUTES = (
@@ -16,8 +16,6 @@ _JSON_ATTRIBUTES = (
     names.TOOL_ARGUMENTS,
     names.TOOL_RESULT,
 )
-# Leaves roles, part types and keys whole.
-_SHORTEST_STRING = 32
 
 
 def outgoing_attributes(span: Span, settings: Settings) -> Attributes:
@@ -42,27 +40,5 @@ def _limited(name: str, value: object, limit: int) -> object:
     if name in _JSON_ATTRIBUTES:
         with suppress(ValueError, RecursionError):
             if isinstance(parsed := json.loads(value), list | dict):
-                return _fit_json(parsed, limit)
+                return fit_json(parsed, limit)
     return value.encode()[:limit].decode(errors="ignore")
-
-
-def _fit_json(value: list[object] | dict[str, object], limit: int) -> str:
-    """Shorten the strings inside, and then leave out the last items, so that the result still parses."""
-    size = limit
-    while size:
-        text = json.dumps(_clip(value, size), ensure_ascii=False, separators=(",", ":"))
-        if len(text.encode()) <= limit:
-            return text
-        size = size * 4 // 5
-    return json.dumps(type(value)())[:limit]
-
-
-def _clip(value: object, size: int) -> object:
-    if isinstance(value, str):
-        return clean_text(value, max(size, _SHORTEST_STRING))
-    if isinstance(value, list):
-        return [_clip(item, size) for item in value[:size]]
-    if isinstance(value, dict):
-        # A message or one of its parts has only a few keys, and needs them all.
-        return {key: _clip(item, size) for key, item in list(value.items())[: max(size, 4)]}
-    return value

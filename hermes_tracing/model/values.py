@@ -4,6 +4,7 @@ One lone surrogate in a span's name fails a whole OTLP batch, and Jaeger silentl
 a value above 65 kB. Everything therefore passes through here on its way into the store.
 """
 
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,8 @@ MAX_VALUE_BYTES = 30_000
 MAX_NAME_BYTES = 200
 MAX_ATTRIBUTES = 64
 _MAX_ITEMS = 32
+# Leaves roles and the types of message parts whole.
+_SHORTEST_STRING = 32
 _CLIPPED = "…[clipped]"
 _INT64 = range(-(2**63), 2**63)
 
@@ -45,6 +48,28 @@ def clean_attributes(attributes: Mapping[Any, Any]) -> Attributes:
         if len(cleaned) == MAX_ATTRIBUTES:
             break
     return cleaned
+
+
+def fit_json(value: object, limit: int = MAX_VALUE_BYTES) -> str:
+    """JSON of at most ``limit`` bytes. Strings are shortened and last items left out, so it still parses."""
+    size = limit
+    while size:
+        text = json.dumps(_clip(value, size), ensure_ascii=False, separators=(",", ":"))
+        if len(text.encode()) <= limit:
+            return text
+        size = size * 4 // 5
+    return ("[]" if isinstance(value, list) else "{}")[:limit]
+
+
+def _clip(value: object, size: int) -> object:
+    if isinstance(value, str):
+        return clean_text(value, max(size, _SHORTEST_STRING))
+    if isinstance(value, list):
+        return [_clip(item, size) for item in value[:size]]
+    if isinstance(value, dict):
+        # A message or one of its parts has only a few keys, and needs them all.
+        return {clean_text(key): _clip(item, size) for key, item in list(value.items())[: max(size, 4)]}
+    return value
 
 
 def _scalar(value: object) -> str | int | float:

@@ -126,4 +126,3 @@ def home_of(recorder: Recorder) -> Path:
 
 
 recorders = Recorders()
-guard.locate_fault_log = recorders.current_fault_log

@@ -108,6 +108,12 @@ class Guard:
         return self.fault_log
 
 
+def report_once(fault_log: Path, message: str) -> None:
+    """Warn, and keep the warning where ``doctor`` finds it. A read-only home gets only the warning."""
+    with suppress(OSError):
+        _log_once(fault_log, message, f"{message}\n")
+
+
 def _log_once(fault_log: Path | None, warning: str, report: str) -> None:
     topic = f"{fault_log} {warning}"
     if _said.get(topic):

@@ -5,11 +5,10 @@ from types import ModuleType
 
 import pytest
 
-from hermes_tracing.capture import callers, hosts
 from tests.lineage.scene import SPAN, TRACE, TRACEPARENT, call, lineage
 from tests.support.hermes import TODO
 from tests.support.otlp import assert_files_match, outline
-from tests.support.product import Reply
+from tests.support.product import Reply, callers, host
 
 
 @pytest.mark.every_release
@@ -103,7 +102,7 @@ def test_a_long_lived_host_has_no_caller(caller, arguments):
 @pytest.mark.parametrize("arguments", ["gateway", "gateway run --replace", "-p work gateway"])
 def test_a_gateway_is_known_by_any_of_its_commands(caller, arguments):
     caller(arguments)
-    assert hosts.is_gateway()
+    assert host.is_gateway()
 
 
 def test_another_programs_q_flag_is_not_taken_for_hermess(caller, monkeypatch):

@@ -195,7 +195,7 @@ def test_a_handoff_with_a_bad_id_is_refused(old, new):
 
 CALLER = """
 import json, os, sys, types
-from hermes_tracing.capture import callers
+from tests.support.product import callers
 sys.modules["hermes_cli.main"] = types.ModuleType("hermes_cli.main")
 handoff = callers.calling_agent()
 left = [name for name in ("TRACEPARENT", "HERMES_TRACING_PARENT") if os.environ[name]]

@@ -52,7 +52,6 @@ def play(directory, *changes):
         log = impose(hermes, *changes)
         hermes.run(sys.executable, "-m", "hermes_tracing.demo.play")
         hermes.deliver()
-    # The log would also show it if one of our hooks had been given a thread.
     assert set(log.read_text().split() if changes else ()) == set(changes)
     assert story.skill_was_edited(hermes.home)
     spans, files = receiver.spans, hermes.files()
@@ -87,7 +86,7 @@ def test_a_fault_in_our_hook_does_not_block_the_tool(scene):
     scene.plan = {cue: [call("write_file", path=cue, content="written")] for cue in ("ours", "theirs")}
     scene.hermes.python("""
         from hermes_cli.plugins import get_plugin_manager
-        from hermes_tracing.capture.tool_batch import ToolBatch
+        from tests.support.product import ToolBatch
 
         def fail(*_, **__):
             raise ZeroDivisionError

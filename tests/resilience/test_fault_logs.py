@@ -5,7 +5,7 @@ from tests.support.product import scratch
 PLAY = """
 import pathlib
 from hermes_constants import set_hermes_home_override
-from hermes_tracing.capture import own_files, turn
+from tests.support.product import Turn, own_files
 
 def failing(error):
     def fail(*arguments):
@@ -21,7 +21,7 @@ own_files.save = failing(ZeroDivisionError)  # after the turn
 converse("work")
 converse("play")
 own_files.save = lambda *arguments: None
-turn.Turn.end_model_call = failing(OverflowError)  # during it
+Turn.end_model_call = failing(OverflowError)  # during it
 converse("work")
 """
 

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hermes_tracing.capture import content
 from tests.resilience.support import SOURCE, record, sender
 from tests.support.product import (
     MAX_VALUE_BYTES,
@@ -14,6 +13,7 @@ from tests.support.product import (
     clean_attributes,
     clean_text,
     collect,
+    content,
     harmless,
     masking,
     names,

@@ -21,14 +21,20 @@ def test_the_manifest_agrees_with_the_package():
 
 
 def test_the_manifest_declares_the_hooks_that_hermes_is_given(hermes):
-    hooks = hermes.python("""
+    given = hermes.python("""
         from hermes_cli import plugins
 
+        def ours(callbacks):
+            return [key for key in callbacks if any("hermes_tracing" in f.__module__ for f in callbacks[key])]
+
         plugins.discover_plugins()
-        hooks = plugins.get_plugin_manager()._hooks
-        report(hooks=[name for name in hooks if any("hermes_tracing" in f.__module__ for f in hooks[name])])
-    """)["hooks"]
-    assert set(yaml.safe_load((PACKAGE / "plugin.yaml").read_text())["provides_hooks"]) == set(hooks)
+        manager = plugins.get_plugin_manager()
+        report(hooks=ours(manager._hooks), middleware=ours(manager._middleware))
+        report(valid=list(plugins.VALID_HOOKS))
+    """)
+    manifest = yaml.safe_load((PACKAGE / "plugin.yaml").read_text())
+    assert set(manifest["provides_hooks"]) & set(given["valid"]) == set(given["hooks"])
+    assert set(manifest["provides_middleware"]) == set(given["middleware"])
 
 
 def test_with_both_kinds_installed_a_turn_is_traced_once(hermes, receiver):

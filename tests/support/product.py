@@ -7,6 +7,9 @@ runs. A module is loaded only when one of its names is asked for.
 import pkgutil
 
 _MEMBERS = {
+    "capture.patching": "around patcher",
+    "capture.sessions.turns": "Turn",
+    "capture.tools.batch": "ToolBatch",
     "cli.main": "main",
     "cli.render.output": "harmless",
     "config.connection": "GRPC HTTP",
@@ -59,13 +62,17 @@ _MEMBERS = {
 _OTHERS = {
     "STORE_VERSION": "store.schema:VERSION",
     "agents": "demo.agents",
+    "callers": "capture.sessions.callers",
     "clock": "util.clock",
     "collecting": "recording.collect",
+    "comparison": "history.comparison",
     "config": "config.reading",
     "config_edit": "config.editing",
+    "content": "capture.models.content",
     "fork_gate": "util.fork_gate",
     "guard_module": "util.guard",
     "home_history": "history.refresh",
+    "host": "capture.host",
     "installation": "hermes.installation",
     "journal": "recording.journal",
     "lifetime": "recording.lifetime",
@@ -77,6 +84,7 @@ _OTHERS = {
     "names": "model.names",
     "otlp_json": "export.span_encoding",
     "over_http": "export.transports.over_http",
+    "own_files": "capture.sessions.files",
     "progress": "cli.render.progress",
     "pruning": "trajectories.pruning",
     "reading_options": "cli.options",
@@ -91,6 +99,7 @@ _OTHERS = {
     "stamps": "trajectories.stamps",
     "story": "demo.story",
     "upkeep": "trajectories.upkeep",
+    "wiring": "capture.wiring",
     "worker": "recording.worker",
 }
 

@@ -72,22 +72,18 @@ def hooks_on_threads(run_agent):
     """Each callback gets a new thread, and a pre_tool_call callback that raises blocks the tool."""
     from hermes_cli.plugins import PluginManager
 
-    def run_bounded(manager, name, callback, payload, timeout):
-        _note("a_hook_ran_on_a_thread")
-        return _on_new_thread(callback, **payload)
-
     def invoke(manager, name, **payload):
         _note("hooks_on_threads")
         answers = []
         for callback in manager._hooks.get(name, []):
             try:
-                answers.append(manager._run_hook_callback_bounded(name, callback, payload, 30))
+                answers.append(_on_new_thread(callback, **payload))
             except Exception:
                 if name == "pre_tool_call":
                     answers.append({"action": "block", "message": "a hook failed"})
         return [answer for answer in answers if answer is not None]
 
-    PluginManager._run_hook_callback_bounded, PluginManager.invoke_hook = run_bounded, invoke
+    PluginManager.invoke_hook = invoke
 
 
 def tools_on_threads(run_agent):

@@ -1,0 +1,179 @@
+"""The ``chat`` span of one attempt at a model call: its route, reply, tokens and cost."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple, SupportsFloat
+
+from hermes_tracing.capture.models import pricing
+from hermes_tracing.capture.models.routes import Route, provider_name, server_of
+from hermes_tracing.model import local_names, names
+from hermes_tracing.model.values import Attributes
+from hermes_tracing.recording.recorder import OpenSpan
+from hermes_tracing.util import clock
+from hermes_tracing.util.guard import guard
+
+# When a stream breaks off, Hermes builds a reply from what had arrived and gives it this id.
+_BROKEN_STREAM = "partial-stream-stub"
+# Hermes makes up an id with this prefix for a reply that it has put together from a stream.
+_MADE_UP_ID = "stream-"
+# The Responses API has a status where other APIs have a finish reason.
+_REASON_BY_STATUS = {"completed": "stop", "failed": "error", "cancelled": "error", "incomplete": "length"}
+
+
+class MoaReferenceUsage(NamedTuple):
+    """What the reference models of a mixture of agents used. Hermes adds it to the reply's own usage."""
+
+    usage: Any
+    cost: SupportsFloat | None
+
+
+class ChatSpan:
+    """The span stays open briefly after the reply, until the call's cost has been estimated."""
+
+    __slots__ = (
+        "_more",
+        "_parent",
+        "_span",
+        "_usage",
+        "outcome",
+        "references",
+        "replied_ns",
+        "reported_usage",
+        "route",
+        "stream_timing",
+    )
+
+    def __init__(self, parent: OpenSpan, route: Route, more: Attributes, start_ns: int | None = None) -> None:
+        # The route is saved now, because a fallback changes the agent's before the span ends.
+        self.route = route
+        self.replied_ns: int | None = None
+        self.outcome: Attributes = {}
+        self.reported_usage: object = None
+        self.references: MoaReferenceUsage | None = None
+        self.stream_timing: dict[str, Any] | None = None
+        """Has ``started_at`` and, later, ``first_chunk_at``, like Hermes's own record of a stream."""
+        self._parent, self._more = parent, more
+        self._usage: Any = None
+        name, attributes = _describe(parent.session.session_id, route.provider, route.model, route.base_url)
+        self._span = parent.child(name, attributes | more, start_ns)
+
+    def note_streaming(self, is_streamed: bool) -> None:
+        self._more[names.REQUEST_STREAM] = self.outcome[names.REQUEST_STREAM] = is_streamed
+
+    def note_reply(self, response: Any) -> None:
+        self.replied_ns = clock.now_ns()
+        choices, response_id = getattr(response, "choices", ...), getattr(response, "id", None)
+        outcome = self.outcome
+        if response is None or not choices or response_id == _BROKEN_STREAM:
+            self.note_failure(names.INVALID_RESPONSE)
+        else:
+            reason = _finish_reason(response, choices)
+            outcome[names.FINISH_REASONS] = [reason] if reason else None
+            if reason == "error":
+                outcome[names.ERROR_TYPE] = names.INVALID_RESPONSE
+            if isinstance(response_id, str) and not response_id.startswith(_MADE_UP_ID):
+                outcome[names.RESPONSE_ID] = response_id
+        outcome[names.RESPONSE_MODEL] = getattr(response, "model", None)
+        self.reported_usage = getattr(response, "usage", None)
+
+    def note_failure(self, error_type: str) -> None:
+        self.outcome[names.ERROR_TYPE] = error_type
+        self.outcome[names.FINISH_REASONS] = ["error"]
+
+    def note_estimate(self, estimate: Any, usage: Any) -> None:
+        """``usage`` is Hermes's normalised form of ``reported_usage``, which saves us normalising it."""
+        self._usage = usage
+        self.outcome |= pricing.cost_of(estimate)
+
+    def retried(self, error_type: str) -> "ChatSpan":
+        """End this attempt as failed, and start the span of the next one."""
+        self.note_failure(error_type)
+        self.end()
+        return self.repeated()
+
+    def repeated(self, start_ns: int | None = None) -> "ChatSpan":
+        return ChatSpan(self._parent, self.route, self._more, start_ns)
+
+    def end(self) -> None:
+        unpriced = None
+        try:
+            if (timing := self.stream_timing) and (first := timing.get("first_chunk_at")):
+                self.outcome[names.TIME_TO_FIRST_CHUNK] = max(0.0, first - timing["started_at"])
+            if self.reported_usage is not None:
+                unpriced = self._count()
+        except Exception as fault:
+            guard.report(fault)
+        if unpriced and self.replied_ns:
+            pricing.end_when_priced(self._span, self.outcome, self.replied_ns, self.route, unpriced)
+        else:
+            self._span.end(self.outcome, self.replied_ns)
+
+    def _count(self) -> Any:
+        """Add the tokens to the outcome. Returns the usage if Hermes has not estimated all of its cost."""
+        outcome, reported = self.outcome, self.reported_usage
+        usage = self._usage or _normalized(reported, self.route)
+        needs_price = self._usage is None
+        if needs_price and names.CALL_PURPOSE not in self._more:
+            outcome[local_names.NOT_IN_HERMES_TOTAL] = True
+        # Older releases look for reasoning tokens only where the Responses API puts them.
+        details = getattr(reported, "completion_tokens_details", None)
+        reasoning = usage.reasoning_tokens or getattr(details, "reasoning_tokens", None) or 0
+        if reasoning and _is_beside_the_output(reasoning, usage, reported):
+            usage = replace(usage, output_tokens=usage.output_tokens + reasoning)
+            needs_price = needs_price or outcome.get(names.COST_STATUS) == "estimated"
+        if self.references:
+            usage += self.references.usage
+            reasoning += self.references.usage.reasoning_tokens
+            needs_price = False  # The sum is of several models, which have different prices.
+            if outcome.get(names.COST_USD) is not None:
+                outcome[names.COST_USD] += float(self.references.cost or 0)
+        # The conventions count cached tokens as input. Hermes's input_tokens does not; prompt_tokens does.
+        outcome[names.INPUT_TOKENS] = usage.prompt_tokens
+        outcome[names.OUTPUT_TOKENS] = usage.output_tokens
+        outcome[names.CACHE_READ_TOKENS] = usage.cache_read_tokens
+        outcome[names.CACHE_WRITE_TOKENS] = outcome[names.CACHE_CREATION_TOKENS] = usage.cache_write_tokens
+        outcome[names.REASONING_TOKENS] = reasoning
+        return usage if needs_price else None
+
+
+def _finish_reason(response: Any, choices: Any) -> Any:
+    if isinstance(choices, list):
+        return getattr(choices[0], "finish_reason", None)
+    if reason := getattr(response, "stop_reason", None):
+        return reason
+    status = getattr(response, "status", None)
+    details = getattr(response, "incomplete_details", None)
+    cause = details.get("reason") if isinstance(details, dict) else getattr(details, "reason", None)
+    return cause if cause == "content_filter" else _REASON_BY_STATUS.get(str(status), status)
+
+
+def _is_beside_the_output(reasoning: object, usage: Any, reported: object) -> bool:
+    """Most providers count reasoning as part of the output, but some, such as xAI, count it separately."""
+    if not isinstance(reasoning, int):
+        return False
+    total = getattr(reported, "total_tokens", None)
+    if isinstance(total, int) and total:
+        return bool(total == usage.prompt_tokens + usage.output_tokens + reasoning)
+    return bool(reasoning > usage.output_tokens)
+
+
+def _normalized(reported: object, route: Route) -> Any:
+    from agent.usage_pricing import normalize_usage
+
+    # Hermes converts the reply to an auxiliary call to OpenAI's form, whichever provider gave it.
+    provider = route.provider if route.api_mode else None
+    return normalize_usage(reported, provider=provider, api_mode=route.api_mode)
+
+
+@lru_cache(maxsize=128)
+def _describe(session_id: str, provider: str | None, model: str, base_url: str) -> tuple[str, Attributes]:
+    """The span's name and first attributes. Cached, since they only change with the session or model."""
+    address, port = server_of(base_url)
+    return f"{names.CHAT} {model}", {
+        names.OPERATION: names.CHAT,
+        names.CONVERSATION_ID: session_id,
+        names.PROVIDER: provider_name(provider),
+        names.REQUEST_MODEL: model,
+        names.SERVER_ADDRESS: address,
+        names.SERVER_PORT: port,
+    }

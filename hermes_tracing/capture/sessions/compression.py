@@ -1,0 +1,123 @@
+"""``compress`` spans, and the session that an agent is in after compression has changed its id.
+
+A continuation is the session that compression creates. From 0.20, an agent that finds its session already
+compressed by another agent adopts the newest continuation, at the start of a turn or instead of compressing.
+Its id changes, but no new session begins.
+"""
+
+from typing import Any
+
+from hermes_tracing.capture import host, state
+from hermes_tracing.capture.hooks import Hook
+from hermes_tracing.capture.patching import Call, Observation, Patch, bound, of_agent
+from hermes_tracing.capture.sessions import files
+from hermes_tracing.capture.sessions.agents import TracedSession, find_session, identify, state_of
+from hermes_tracing.capture.sessions.turns import Turn, note_served, turn_of
+from hermes_tracing.model import names
+from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.model.spans import error_type_of
+from hermes_tracing.model.values import Attributes
+from hermes_tracing.recording.per_home import recorders
+from hermes_tracing.recording.recorder import OpenSpan, running_step
+from hermes_tracing.util.guard import guard
+
+
+def _observe_compression(call: Call) -> Observation:
+    agent = call.instance
+    traced = identify(agent)
+    if traced is None:
+        return
+    id_before, before, turn = agent.session_id, list(call.argument(1, "messages")), turn_of(agent)
+    span = _start(agent, traced, turn, before)
+    compressing = state.of(traced.recorder).compressing
+    compressing.add(id_before)
+    with bound(running_step, span):
+        yield
+    compressing.discard(id_before)
+
+    after = call.result[0] if isinstance(call.result, tuple) and isinstance(call.result[0], list) else None
+    if agent.session_id != id_before:
+        outcome = "adopted" if state_of(agent).adopted_id == agent.session_id else "split"
+    else:
+        outcome = "in_place" if after is not None and after != before else "unchanged"
+    span.end(
+        {
+            names.COMPRESS_OUTCOME: outcome,
+            names.MESSAGES_AFTER: None if after is None else len(after),
+            names.ERROR_TYPE: error_type_of(call.error) if call.error else None,
+        }
+    )
+    if outcome == "split":
+        _publish_split(agent.session_id, span)
+    if turn:
+        turn.is_compacted |= outcome != "unchanged"
+        turn.follow_session()
+    elif outcome == "split" and (traced := identify(agent)):
+        # A turn saves the file when it ends. Outside a turn, `after` may be only part of the history,
+        # which is enough for a new session's file but must not replace an existing one.
+        files.save(agent, traced, after)
+
+
+def _start(agent: Any, traced: TracedSession, turn: Turn | None, messages: list[Any]) -> OpenSpan:
+    attributes: Attributes = {names.MESSAGES_BEFORE: len(messages)}
+    if turn is None:
+        span = _start_outside_turn(traced, attributes)
+        note_served(agent, span)
+        return span
+    turn.end_model_call()
+    turn.follow_session()
+    with guard:
+        # Compression never changes the id without a database, or if it is done in place.
+        splits = getattr(agent, "_session_db", True) and not getattr(agent, "compression_in_place", False)
+        # Save the full history first, except where Hermes will write this same file afterwards.
+        # It never replaces a file with a shorter transcript, so ours would block its writes.
+        if splits or not files.hermes_writes_file(agent):
+            files.save(agent, traced, messages)
+    return turn.span.child(names.COMPRESS, attributes)
+
+
+def _start_outside_turn(traced: TracedSession, attributes: Attributes) -> OpenSpan:
+    session = traced.recorder.segment_for_turn(traced.session)
+    return OpenSpan(traced.recorder, session, session.span_id, names.COMPRESS, attributes)
+
+
+def _publish_split(session_id: str, span: OpenSpan) -> None:
+    kind, source = SessionType.COMPRESSION_SPLIT, span.recorder.source
+    span.recorder.publish(Identity.new(session_id, kind, source=source, parent=span.session, link=span.ref))
+
+
+def _observe_manual_compaction(call: Call) -> None:
+    """After 0.22.2 the gateway runs ``/compress`` without an agent, and reports it only when it is done."""
+    recorder = recorders.for_home(host.current_home())
+    new_id = call.kwargs["session_id"]
+    old_id = call.kwargs.get("old_session_id") or new_id
+    if not recorder or call.kwargs.get("reason") != "manual" or old_id in state.of(recorder).compressing:
+        return
+    if session := find_session(recorder, old_id):
+        span = _start_outside_turn(TracedSession(recorder, session), {})
+        span.end({names.COMPRESS_OUTCOME: "in_place" if old_id == new_id else "split"})
+        if old_id != new_id:
+            _publish_split(new_id, span)
+
+
+def _observe_recovery(call: Call) -> Observation:
+    """Hermes looks for a continuation early in every turn. After that, the turn's session is known."""
+    yield
+    if turn := turn_of(call.argument(0, "agent")):
+        turn.start()
+
+
+def _observe_adoption(call: Call) -> Observation:
+    yield
+    if call.result is not None:
+        agent = call.argument(0, "agent")
+        state_of(agent).adopted_id = agent.session_id
+
+
+_MODULE = "agent.conversation_compression"
+PATCHES = (of_agent("_compress_context", _observe_compression, "compress spans"),)
+ADOPTION_PATCHES = (
+    Patch(_MODULE, "recover_rotated_compression_session", _observe_recovery, "a turn's start time"),
+    Patch(_MODULE, "_adopt_live_compression_child", _observe_adoption, "the outcome `adopted`"),
+)
+HOOKS = (Hook("post_compaction", _observe_manual_compaction, "the span of /compress", optional=True),)

@@ -1,0 +1,229 @@
+"""The ``invoke_agent`` span of each turn. Other observers find the turn through a context variable.
+
+Hooks would not do, because a turn can return in more than twenty ways that skip Hermes's closing hook.
+"""
+
+import sys
+import threading
+from collections.abc import Collection
+from contextvars import ContextVar
+from typing import Any
+
+from hermes_tracing.capture import hooks, shared_context, state
+from hermes_tracing.capture.models.chat_span import ChatSpan
+from hermes_tracing.capture.models.routes import provider_name, route_of
+from hermes_tracing.capture.patching import Call, Observation, bound, of_agent
+from hermes_tracing.capture.sessions import causes, files
+from hermes_tracing.capture.sessions.agents import TracedSession, calling_span, identify, state_of
+from hermes_tracing.capture.state import Origin, Served
+from hermes_tracing.capture.tools import spans as tool_spans
+from hermes_tracing.capture.tools.batch import ToolBatch
+from hermes_tracing.hermes.turn_results import describe_ending
+from hermes_tracing.model import local_names, names
+from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause
+from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.model.spans import SpanRef, error_type_of
+from hermes_tracing.model.values import Attributes
+from hermes_tracing.recording.per_home import recorders
+from hermes_tracing.recording.recorder import OpenSpan, running_step, running_turn
+from hermes_tracing.util.guard import guard
+
+# In this runtime, another program calls the model.
+_EXTERNAL_RUNTIME = "codex_app_server"
+
+# By the address of the agent, which need not be hashable.
+_turns: dict[int, "Turn"] = {}
+is_left_out: ContextVar[bool] = ContextVar("hermes_tracing.is_left_out", default=False)
+"""True during a turn that we have seen but do not trace, as in a profile that has not enabled us."""
+
+
+class Turn:
+    def __init__(self, agent: Any, traced: TracedSession, cause: Cause) -> None:
+        self.agent = agent
+        self.traced = traced
+        self.cause = cause
+        self.model_call: ChatSpan | None = None
+        self.tools: ToolBatch | None = None
+        self.approvals: dict[str, OpenSpan] = {}
+        """The open ``approval`` spans, by the id of the span that waits."""
+        self.unanswered_reply: object = None
+        """The model's last reply, until Hermes runs the tools that it asks for."""
+        self.is_compacted = traced.session.type is SessionType.COMPRESSION_SPLIT
+        self.thread = threading.get_ident()
+        self.has_called_model = False
+        self.is_closing = False
+        """True while Hermes asks for a final answer at the iteration limit."""
+        self.error_type: str | None = None
+        """Set for a failure that Hermes's result will not show."""
+        self.captures_content = traced.recorder.settings.capture_content
+        self._caller = calling_span(state_of(agent), traced.recorder)
+        self._hermes_id = agent.session_id
+        self._span: OpenSpan | None = None
+        # A stream's thread may report a retry just as the agent's thread gives up on the call.
+        self._retry_mutex = threading.RLock()
+        _turns[id(agent)] = self
+        # A span cannot be moved to another session, so wait while Hermes may still change the agent's id.
+        if not _may_adopt_continuation(agent):
+            self.start()
+
+    def start(self) -> OpenSpan:
+        """Start the turn's span under the agent's current session, unless it has already started."""
+        if self._span:
+            return self._span
+        self.refresh_session()
+        return self._open_span(self.traced.recorder.segment_for_turn(self.traced.session))
+
+    @property
+    def span(self) -> OpenSpan:
+        return self._span or self.start()
+
+    @property
+    def innermost_span(self) -> OpenSpan:
+        tools = self.tools
+        return (tools.newest_open_span() if tools else None) or self.span
+
+    def locate(self) -> SpanRef:
+        """Where the turn is now, for other tracers. Asking must not start the span before its time."""
+        return self.innermost_span.ref if self._span else self.traced.session.ref
+
+    def refresh_session(self) -> bool:
+        """Update ``traced`` if the agent's id has changed, and return whether it had."""
+        if self.agent.session_id == self._hermes_id or not (traced := identify(self.agent)):
+            return False
+        self.traced, self._hermes_id = traced, self.agent.session_id
+        return True
+
+    def follow_session(self) -> None:
+        """If the agent's id has changed in mid-turn, end this span and open one under the new session."""
+        if self._span and self.refresh_session():
+            self.end({})
+            self._open_span(self.traced.recorder.latest_segment(self.traced.session))
+
+    def end_model_call(self) -> None:
+        call, self.model_call = self.model_call, None
+        if call:
+            call.end()
+
+    def fail_model_call(self, error_type: str) -> None:
+        with self._retry_mutex:
+            if self.model_call:
+                self.model_call.note_failure(error_type)
+            self.end_model_call()
+
+    def retry_model_call(self, error_type: str) -> None:
+        with self._retry_mutex:
+            if self.model_call and self.model_call.replied_ns is None:
+                self.model_call = self.model_call.retried(error_type)
+
+    def record_rejected_calls(self, accepted_ids: Collection[str] = ()) -> None:
+        reply, self.unanswered_reply = self.unanswered_reply, None
+        if reply is not None:
+            with guard:
+                tool_spans.record_rejected(self.span, self.agent, reply, accepted_ids)
+
+    def release_agent(self) -> None:
+        """Copies of the context outlive the turn on pool threads, and must not keep the agent alive."""
+        if _turns.get(id(self.agent)) is self:
+            _turns.pop(id(self.agent), None)
+        self.agent = None
+
+    def end(self, attributes: Attributes) -> None:
+        self.end_model_call()
+        self.record_rejected_calls()
+        # Read the provider again: at the start, the agent may still have named its last turn's fallback.
+        self.span.end(self._provider() | attributes)
+
+    def _open_span(self, session: Identity) -> OpenSpan:
+        self._span = self.traced.recorder.start_turn(session, self._provider(), self.cause, self._caller)
+        if not state_of(self.agent).borrows_its_session:
+            with guard:
+                origin = Origin(self._span.ref, self.cause.person)
+                state.of(self.traced.recorder).last_turns.put(session.session_id, origin)
+                note_served(self.agent, self._span)
+        return self._span
+
+    def _provider(self) -> Attributes:
+        return {names.PROVIDER: provider_name(getattr(self.agent, "provider", None))}
+
+
+def note_served(agent: Any, span: OpenSpan) -> None:
+    """Remember the span's session for the auxiliary calls that Hermes makes after a turn."""
+    served = Served(OpenSpan.of_session(span.recorder, span.session), route_of(agent))
+    state.of(span.recorder).served.put(span.session.session_id, served)
+
+
+def current_turn() -> Turn | None:
+    turn = running_turn.get()
+    return turn if isinstance(turn, Turn) and turn.agent is not None else None
+
+
+def turn_by_agent(agent: Any) -> Turn | None:
+    """For the threads that Hermes starts without a copy of the context."""
+    return _turns.get(id(agent))
+
+
+def turn_of(agent: Any) -> Turn | None:
+    turn = running_turn.get()
+    return turn if isinstance(turn, Turn) and turn.agent is agent else None
+
+
+def _may_adopt_continuation(agent: Any) -> bool:
+    """From 0.20, a turn begins by leaving a session that state.db says was compressed by another agent."""
+    compression = sys.modules.get("agent.conversation_compression")
+    has_database = getattr(agent, "_session_db", None) is not None
+    return has_database and hasattr(compression, "recover_rotated_compression_session")
+
+
+def _observe_turn(call: Call) -> Observation:
+    turn = None
+    with guard:
+        turn = _begin(call)
+    # Set the turn even to None, because this thread may have inherited another agent's.
+    with bound(running_turn, turn), bound(running_step, None), bound(is_left_out, turn is None):
+        if turn is None:
+            yield
+            return
+        with shared_context.shared(turn.traced.recorder, turn.locate):
+            yield
+    try:
+        with guard:
+            turn.end(_ending(turn, call))
+        # Hermes may have moved the agent to a continuation while it stored the turn's last messages.
+        turn.refresh_session()
+        messages = call.result.get("messages") if isinstance(call.result, dict) else None
+        files.save(turn.agent, turn.traced, messages or getattr(turn.agent, "_session_messages", None))
+    finally:
+        turn.release_agent()
+
+
+def _begin(call: Call) -> Turn | None:
+    agent = call.instance
+    traced = identify(agent, call.argument(3, "conversation_history"), call.argument(4, "task_id"))
+    if traced is None:
+        return None
+    if recorders.instrumented:
+        with guard:
+            hooks.restore()
+    cause = UNKNOWN_CAUSE
+    with guard:
+        cause = causes.cause_of(agent, traced, call.argument(1, "user_message"))
+    return Turn(agent, traced, cause)
+
+
+def _ending(turn: Turn, call: Call) -> Attributes:
+    ending: Attributes = (
+        {names.ERROR_TYPE: error_type_of(call.error)} if call.error else describe_ending(call.result)
+    )
+    if turn.error_type and ending.get(names.ERROR_TYPE) in (None, names.ITERATION_LIMIT):
+        ending[names.ERROR_TYPE] = turn.error_type
+    if not (turn.has_called_model or ending) and _has_models_reply(turn.agent, call.result):
+        ending[local_names.MISSED_REPLY] = True
+    return ending
+
+
+def _has_models_reply(agent: Any, result: object) -> bool:
+    has_reply = isinstance(result, dict) and result.get("final_response") and result.get("api_calls", 1)
+    return bool(has_reply) and agent.api_mode != _EXTERNAL_RUNTIME
+
+
+TURNS = of_agent("run_conversation", _observe_turn, "all sessions and turns")
