@@ -147,6 +147,11 @@ class StateDb:
         condition = f"id IN ({_marks(session_ids)})"
         return {row.id: row for row in self._rows(condition, *session_ids)}
 
+    def children(self, session_ids: Sequence[str]) -> list[StateRow]:
+        if "parent_session_id" not in self._present("sessions"):
+            return []
+        return self._rows(f"parent_session_id IN ({_marks(session_ids)})", *session_ids)
+
     def session_ids(self) -> list[str]:
         if not self._present("sessions"):
             return []
@@ -210,6 +215,10 @@ class StateDb:
         times = self._select("messages", ["timestamp"], "session_id = ? AND role = 'assistant'", row.id)
         copied_until = (row.started_at or 0) + _COPYING_SECONDS if row.parent_id else 0
         return sum(isinstance(time, int | float) and time > copied_until for (time,) in times) or len(times)
+
+    def reply_times(self, row: StateRow) -> list[float]:
+        condition = "session_id = ? AND role = 'assistant' AND timestamp BETWEEN 0 AND 9e9"
+        return [float(time) for (time,) in self._select("messages", ["timestamp"], condition, row.id)]
 
     def last_message_time(self, row: StateRow) -> float | None:
         newest = "session_id = ? AND timestamp BETWEEN 0 AND 9e9 ORDER BY timestamp DESC LIMIT 1"

@@ -14,6 +14,7 @@ from hermes_tracing.doctor.endpoint import check_endpoint
 from hermes_tracing.doctor.finding import Finding, Status, fault, ok, warning
 from hermes_tracing.doctor.hermes import check_hermes
 from hermes_tracing.doctor.profiles import check_other_profiles
+from hermes_tracing.doctor.results import check_results
 from hermes_tracing.doctor.senders import check_senders
 from hermes_tracing.doctor.storage import check_storage
 from hermes_tracing.util.text import counted
@@ -50,6 +51,7 @@ def _examine(home: Path, *, names_siblings: bool) -> Iterator[Finding]:
     yield from _check_settings(home, config)
     yield from check_endpoint(config.settings)
     yield from check_storage(home, config.settings)
+    yield from check_results(home)
     yield from check_senders(home, config.settings)
     if names_siblings:
         yield from check_other_profiles(home)
