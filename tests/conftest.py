@@ -64,8 +64,9 @@ def receiver():
 
 
 @pytest.fixture
-def hermes(tmp_path, model, receiver):
+def hermes(request, tmp_path, model, receiver):
     """A scratch home with the plugin enabled. OTEL_EXPORTER_OTLP_ENDPOINT in `hermes.env` is the receiver."""
     with Hermes(tmp_path, model.url) as hermes:
         hermes.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = receiver.url
+        hermes.cold_start |= bool(request.node.get_closest_marker("cold_start"))
         yield hermes

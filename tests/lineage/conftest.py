@@ -4,6 +4,7 @@ from tests.lineage.scene import open_scene
 
 
 @pytest.fixture
-def scene(tmp_path):
+def scene(request, tmp_path):
     with open_scene(tmp_path) as scene:
+        scene.hermes.cold_start |= bool(request.node.get_closest_marker("cold_start"))
         yield scene

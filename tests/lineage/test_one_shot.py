@@ -11,6 +11,7 @@ from tests.support.otlp import assert_files_match, outline
 from tests.support.product import Reply, callers, host
 
 
+@pytest.mark.cold_start
 @pytest.mark.every_release
 @pytest.mark.parametrize("command", [("chat", "-Q", "-q"), ("-z",)], ids=["chat -q", "-z"])
 def test_a_run_is_complete_when_it_exits_and_hangs_under_its_caller(scene, command):

@@ -136,6 +136,7 @@ agent.run_conversation("<<by default>>")
 """
 
 
+@pytest.mark.cold_start  # so that `mcp` is imported after the plugin has loaded
 @pytest.mark.every_release
 @pytest.mark.skipif(not find_spec("mcp") and not os.environ.get("CI"), reason="needs hermes-agent[mcp]")
 def test_an_mcp_server_gets_traceparent_only_if_propagate_lists_it(scene):

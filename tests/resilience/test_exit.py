@@ -8,6 +8,8 @@ from tests.support.hermes import wait_until
 from tests.support.otlp import outline
 from tests.support.product import Reply
 
+pytestmark = pytest.mark.cold_start
+
 # Times only our part of the exit. The interpreter's own shutdown can take seconds.
 PROGRAM = """
 def measure():

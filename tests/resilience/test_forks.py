@@ -6,7 +6,7 @@ import pytest
 
 from tests.resilience.support import posix_only
 
-pytestmark = posix_only
+pytestmark = [posix_only, pytest.mark.cold_start]
 
 PAUSED_IN_MID_IMPORT = """
     import hermes_tracing

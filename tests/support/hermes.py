@@ -1,6 +1,7 @@
 """Run real, unmodified Hermes in a scratch home. Only the model is faked."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import certifi
 
+from tests.support import warm_start
 from tests.support.product import Delivery, Folder, path_to, read_store, scratch, span_rows
 
 BIN = Path(sys.executable).parent
@@ -49,6 +51,7 @@ if _lifetime := sys.modules.get("{path_to("lifetime")}"):
 
 NEXT_PROCESS = """
 import os, pathlib
+from tests.support import warm_start
 from tests.support.product import recorders
 recorders.require(pathlib.Path(os.environ["HERMES_HOME"]))
 """
@@ -74,6 +77,9 @@ class Hermes:
 
     Up to 0.19, only Hermes's interactive hosts ask the model for a title. From 0.22 every agent does, unless
     `titles_everywhere` is false, which lets a test expect the same calls on each release.
+
+    `python` and `cli` find Hermes's libraries already imported. Set `cold_start` where loading or the
+    time left at exit is the subject.
     """
 
     def __init__(self, directory, model_url, titles_everywhere=False):
@@ -81,11 +87,13 @@ class Hermes:
         self.home = directory / "home"
         self.model_url = model_url
         self.faults_expected = False
+        self.cold_start = not hasattr(os, "fork")
         self._report = directory / "report.jsonl"
         self._processes = []
         self._waited_for_worker = directory / "report.jsonl.worker"
         self.env = scratch.environment(self.home) | {"TEST_REPORT": str(self._report)}
         self.env["SSL_CERT_FILE"] = _one_authority(directory)
+        self._usual_start = warm_start.fixed_at_start(self.env)
         self.workdir = Path(self.env["HOME"])
         self.configure()
 
@@ -131,9 +139,10 @@ class Hermes:
     def run(self, *command, env=None, code=0):
         """`code` is the exit code to insist on, or None for any."""
         self._waited_for_worker.unlink(missing_ok=True)
+        env = self.env | (env or {})
         done = subprocess.run(
-            command,
-            env=self.env | (env or {}),
+            self._warmed(command, env),
+            env=env,
             cwd=self.workdir,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -143,6 +152,15 @@ class Hermes:
         )
         assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
+
+    def _warmed(self, command, env):
+        if self.cold_start or warm_start.fixed_at_start(env) != self._usual_start:
+            return command
+        if command[0] == BIN / "hermes":
+            return warm_start.command(command, env)
+        if command[:2] == (sys.executable, "-c") and command[2].startswith(PRELUDE):
+            return warm_start.command(command[1:], env)
+        return command
 
     def start(self, *command, env=None):
         """A background process, killed at the end of the test. Its output goes to `output.log`."""
