@@ -5,6 +5,8 @@ import pytest
 from hermes_tracing.demo.model import Reply
 from tests.support.otlp import outline
 
+pytestmark = pytest.mark.cold_start
+
 ONE_TURN = """
 agent = new_agent()
 agent.run_conversation("Go.")
