@@ -11,7 +11,7 @@ from urllib.parse import urlsplit, urlunsplit
 
 from hermes_tracing.config import formats
 from hermes_tracing.config.formats import Format, amount, choice
-from hermes_tracing.config.table import Key, OtlpVariable, ProblemSource, Reader, setting
+from hermes_tracing.config.table import Key, OtlpVariable, ProblemSource, SettingsReader, setting
 
 TRACES_PATH = "/v1/traces"
 METRICS_PATH = "/v1/metrics"
@@ -46,7 +46,7 @@ class Connection:
     """The home's proxy and CA bundle variables. Libraries would read the process's, which may differ."""
 
 
-def read_connection(read: Reader) -> dict[str, Any]:
+def read_connection(read: SettingsReader) -> dict[str, Any]:
     """The fields of ``Connection`` for the reader's signal."""
     values = read.table(Connection)
     values["endpoint"], values["endpoint_source"] = _endpoint(read, values.get("protocol", HTTP))
@@ -62,7 +62,7 @@ def read_connection(read: Reader) -> dict[str, Any]:
     return values
 
 
-def _endpoint(read: Reader, protocol: str) -> tuple[str | None, str | None]:
+def _endpoint(read: SettingsReader, protocol: str) -> tuple[str | None, str | None]:
     """The complete URL, and the name of the key or variable that it came from."""
     value_format = formats.GRPC_ADDRESS if protocol == GRPC else formats.URL
     own_variable, switch = f"OTEL_EXPORTER_OTLP_{read.signal}_ENDPOINT", f"OTEL_{read.signal}_EXPORTER"

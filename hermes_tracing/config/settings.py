@@ -9,7 +9,7 @@ from typing import NamedTuple
 from hermes_tracing.config import formats
 from hermes_tracing.config.connection import Connection, read_connection
 from hermes_tracing.config.formats import BOOLEAN, COUNT, DAYS, TEXT, amount, choice
-from hermes_tracing.config.table import Key, Problem, ProblemSource, Reader, Variable, first, setting
+from hermes_tracing.config.table import Key, Problem, ProblemSource, SettingsReader, Variable, first, setting
 from hermes_tracing.model import names
 from hermes_tracing.model.pricing import Price
 from hermes_tracing.model.spans import Source
@@ -93,7 +93,7 @@ class Settings(Connection):
 
 def read_settings(section: object, environ: Mapping[str, str], folder: Path = Path()) -> Settings:
     """Relative paths in the section start from ``folder``."""
-    read = Reader(section if isinstance(section, Mapping) else {}, environ, folder)
+    read = SettingsReader(section if isinstance(section, Mapping) else {}, environ, folder)
     if section is not None and not isinstance(section, Mapping):
         read.report("tracing is ignored: it must be a section of `name: value` lines.")
     values = read.table(Settings) | read_connection(read)
@@ -111,7 +111,7 @@ def read_settings(section: object, environ: Mapping[str, str], folder: Path = Pa
     return Settings(**values, problems=tuple(dict.fromkeys(read.problems)))
 
 
-def _resource(read: Reader) -> tuple[str, Attributes]:
+def _resource(read: SettingsReader) -> tuple[str, Attributes]:
     """The service's name, and the resource's attributes."""
     configured = read.key("resource_attributes", formats.PAIRS) or {}
     override = read.variable("OTEL_RESOURCE_ATTRIBUTES", formats.PAIRS) or {}
@@ -124,7 +124,7 @@ def _resource(read: Reader) -> tuple[str, Attributes]:
     return name, configured | override
 
 
-def _metrics(read: Reader) -> Metrics | None:
+def _metrics(read: SettingsReader) -> Metrics | None:
     configured = read.key("metrics", BOOLEAN)
     if not first(read.variable("OTEL_METRICS_EXPORTER", formats.EXPORTER), configured):
         return None
@@ -144,7 +144,7 @@ def _metrics(read: Reader) -> Metrics | None:
     return Metrics(connection, temporality not in (None, "cumulative"), interval or _INTERVAL_SECONDS)
 
 
-def _drop_attributes(read: Reader) -> frozenset[str]:
+def _drop_attributes(read: SettingsReader) -> frozenset[str]:
     listed = frozenset(read.key("drop_attributes", formats.ATTRIBUTE_NAMES) or ())
     for name in sorted(listed.intersection(LINEAGE_ATTRIBUTES)):
         read.report(f"{name} in tracing.drop_attributes is ignored: the lineage is always sent.")
@@ -153,7 +153,7 @@ def _drop_attributes(read: Reader) -> frozenset[str]:
     return listed.difference(LINEAGE_ATTRIBUTES)
 
 
-def _sample_ratio(read: Reader) -> float:
+def _sample_ratio(read: SettingsReader) -> float:
     sampler = read.value("sampler", Variable("OTEL_TRACES_SAMPLER", _SAMPLER), Key(_SAMPLER))
     override = read.variable("OTEL_TRACES_SAMPLER_ARG", formats.RATIO)
     ratio = first(override, read.key("sampler_arg", formats.RATIO))

@@ -59,7 +59,7 @@ def setting(default: Any, *places: Place) -> Any:
     return field(default=default, metadata={"places": places})
 
 
-class Reader:
+class SettingsReader:
     def __init__(self, section: Mapping[Any, Any], environ: Mapping[str, str], folder: Path) -> None:
         self._section = section
         self._folder = folder

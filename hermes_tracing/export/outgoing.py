@@ -7,7 +7,7 @@ from hermes_tracing.config.settings import LINEAGE_ATTRIBUTES, Settings
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.spans import Span
 from hermes_tracing.model.values import Attributes, fit_json
-from hermes_tracing.version import FIRST_RELEASE
+from hermes_tracing.quirks import quirks_of
 
 _JSON_ATTRIBUTES = (
     names.SYSTEM_INSTRUCTIONS,
@@ -25,8 +25,7 @@ def outgoing_attributes(span: Span, settings: Settings) -> Attributes:
         if not name.startswith(local_names.PREFIX) and name not in settings.drop_attributes
     }
     limit = settings.value_length_limit
-    # The first release ignored the limit, and its spans must be resent unchanged.
-    if limit is None or span.source.version == FIRST_RELEASE:
+    if limit is None or quirks_of(span.source.version).ignores_value_length_limit:
         return attributes
     return {name: _limited(name, value, limit) for name, value in attributes.items()}
 

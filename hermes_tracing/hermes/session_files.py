@@ -4,7 +4,6 @@ import json
 import os
 import re
 import stat
-from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, BinaryIO, NamedTuple
@@ -28,7 +27,6 @@ LINEAGE_KEYS = (
 
 _PREFIX, _SUFFIX = "session_", ".json"
 _HEAD_BYTES = 4096
-_WORTH_AN_IMPORT_BYTES = 20_000
 _TAIL_BYTES = (8192, 131_072)
 _TOOLS_DENIED_TO_SUBAGENTS = frozenset({"clarify", "memory", "send_message"})
 # Until 0.14 this line of the system prompt also gave the time of day. Files carry no version number.
@@ -205,7 +203,7 @@ def _checked_status(path: str) -> os.stat_result:
 
 def _parse(data: bytes) -> dict[str, Any]:
     try:
-        content = _load_json(data)
+        content = json.loads(data)
     except (ValueError, RecursionError) as error:
         # These messages give a position, and quote no text.
         raise BadFileError(f"it is not valid JSON ({error})") from error
@@ -216,16 +214,6 @@ def _parse(data: bytes) -> dict[str, Any]:
     if not isinstance(content.get("messages", []), list):
         raise BadFileError("its messages are not a list")
     return content
-
-
-def _load_json(data: bytes) -> Any:
-    # Parsing is half of the first look at an old home, and pydantic's parser is twice as fast as json's.
-    if len(data) > _WORTH_AN_IMPORT_BYTES:
-        from pydantic_core import from_json
-
-        with suppress(ValueError):  # It takes only plain UTF-8 without lone surrogates.
-            return from_json(data, cache_strings="keys")
-    return json.loads(data)
 
 
 def _stamped_head(file: BinaryIO, size: int) -> dict[str, Any] | None:

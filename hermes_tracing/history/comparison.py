@@ -152,7 +152,7 @@ def _is_wholly_traced(
 
 
 def _missed_calls(store: Store, row: StateRow, turns: Sequence[Span]) -> Problems:
-    charges = [charge for _, charge in totals.traced_charges(store, row.id)]
+    charges = totals.traced_charges(store, row.id)
     ours, theirs = add_up(each.spend for each in charges if each.purpose == TURN_PURPOSE), row.usage
     # Without any call, the turns ran in another program's runtime, or `_missed_replies` reports them.
     if ours.calls:

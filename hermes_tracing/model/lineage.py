@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 from hermes_tracing.model import names
 from hermes_tracing.model.spans import Source, Span, SpanRef, new_span_id, new_trace_id
 from hermes_tracing.model.values import Attributes, clean_attributes, clean_text
+from hermes_tracing.quirks import quirks_of
 from hermes_tracing.util import clock
-from hermes_tracing.version import FIRST_RELEASE
 
 RECORD_VERSION = 1
 TRACE_LIFETIME_NS = clock.DAY
@@ -78,6 +78,21 @@ class NewerFormatError(Exception):
     """Something on disk was written by a later release, so we leave it alone."""
 
 
+class Heritage(NamedTuple):
+    """What a session hands down. ``Heritage(root_id)`` stands in for a parent that is absent or lost."""
+
+    root_id: str
+    origin: SessionType | None = None
+    details: Mapping[str, Any] = {}
+
+    def for_child(self, type: SessionType | None, details: Attributes) -> "Heritage":
+        """``details`` are the child's own. A split is its parent continued, and so inherits more."""
+        is_split = type is SessionType.COMPRESSION_SPLIT
+        keys = _INHERITED_BY_SPLITS if is_split else _INHERITED_BY_CHILDREN
+        inherited = {key: self.details[key] for key in keys if self.details.get(key) is not None}
+        return Heritage(self.root_id, self.origin if is_split else type, details | inherited)
+
+
 class RemoteParent(NamedTuple):
     """As much of an ``Identity`` as a child in another process needs."""
 
@@ -98,6 +113,7 @@ class Identity:
     session_id: str
     type: SessionType
     origin: SessionType
+    """For a split whose parent is lost, its own type. That stands for an unknown origin."""
     parent_id: str | None
     root_id: str
     trace_id: str
@@ -126,24 +142,25 @@ class Identity:
         """A session below ``parent``, or a root, which may hang ``under`` another program's span."""
         session_id = clean_text(session_id)
         start_ns = clock.now_ns() if start_ns is None else start_ns
-        is_split = type is SessionType.COMPRESSION_SPLIT
-        inherited: Attributes = {}
+        above = Heritage(session_id)
         if parent:
             under = parent.ref
-            keys = _INHERITED_BY_SPLITS if is_split else _INHERITED_BY_CHILDREN
-            inherited = {key: parent.details[key] for key in keys if key in parent.details}
+            above = Heritage(
+                parent.root_id, parent.origin if isinstance(parent, Identity) else None, parent.details
+            )
+        heritage = above.for_child(type, clean_attributes(details or {}))
         return cls(
             session_id=session_id,
             type=type,
-            origin=parent.origin if is_split and isinstance(parent, Identity) else type,
+            origin=heritage.origin or type,
             parent_id=parent.session_id if parent else None,
-            root_id=parent.root_id if parent else session_id,
+            root_id=heritage.root_id,
             trace_id=under.trace_id if under else new_trace_id(),
             span_id=new_span_id(),
             parent_span_id=under.span_id if under else None,
             start_ns=start_ns,
             trace_start_ns=parent.trace_start_ns if parent else start_ns,
-            details=clean_attributes(details or {}) | inherited,
+            details=dict(heritage.details),
             links=(link,) if link else (),
             source=source,
         )
@@ -156,9 +173,8 @@ class Identity:
     def lineage(self) -> Lineage:
         provenance = Provenance.SETTLED if names.RECONSTRUCTED in self.details else Provenance.TRACED
         trigger, evidence = self.details.get(names.TRIGGER), EVIDENCE[provenance]
-        return Lineage(
-            self.type, self.parent_id, evidence, trigger, (), provenance, self.root_id, self.origin
-        )
+        origin = None if self.origin is SessionType.COMPRESSION_SPLIT else self.origin
+        return Lineage(self.type, self.parent_id, evidence, trigger, (), provenance, self.root_id, origin)
 
     @property
     def ref(self) -> SpanRef:
@@ -204,8 +220,8 @@ class Identity:
 
     def span(self) -> Span:
         """An instant, so that it can be sent at once: a session may last for days, or be killed."""
-        # Jaeger warns about a span of no length. Those of the first release have already been sent so.
-        length_ns = 0 if self.source.version == FIRST_RELEASE else 1
+        # Jaeger warns about a span of no length.
+        length_ns = 0 if quirks_of(self.source.version).session_spans_have_no_length else 1
         segment = {names.SEGMENT: self.segment} if self.segment > 1 else {}
         return Span(
             trace_id=self.trace_id,

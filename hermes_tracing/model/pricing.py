@@ -1,19 +1,63 @@
-"""What model calls cost."""
+"""What a model call cost. The totals, the metrics and the lists of calls all go by these rules."""
 
 from typing import NamedTuple
 
+from hermes_tracing.model import names
+from hermes_tracing.model.outcome import INTERRUPTIONS
 from hermes_tracing.model.spend import Spend
+from hermes_tracing.model.values import Attributes
+
+# After these errors the provider may have done the work, and billed it, without telling us how much.
+_CUT_SHORT = (*INTERRUPTIONS, names.INVALID_RESPONSE, "APITimeoutError", "ReadTimeout")
+# The span keeps what the provider said, but a figure above this would overflow every sum that includes it.
+_IMPLAUSIBLE = 10**12
 
 
 class Price(NamedTuple):
-    """US dollars for a million tokens."""
+    """US dollars for a million tokens, from the setting ``prices``."""
 
     input: float
     output: float
     cache_read: float
     cache_write: float
 
-    def cost_of(self, spend: Spend) -> float:
-        fresh = max(0, spend.input_tokens - spend.cache_read_tokens - spend.cache_write_tokens)
-        counts = (fresh, spend.output_tokens, spend.cache_read_tokens, spend.cache_write_tokens)
-        return sum(count * price for count, price in zip(counts, self, strict=True)) / 1e6
+    def cost_of(self, input: int, output: int, cache_read: int, cache_write: int) -> float:
+        """``input`` includes the cached tokens."""
+        fresh = max(0, input - cache_read - cache_write)
+        cached = cache_read * self.cache_read + cache_write * self.cache_write
+        return (fresh * self.input + output * self.output + cached) / 1e6
+
+
+def spend_of(call: Attributes) -> Spend:
+    """One model call, at the cost that was recorded for it."""
+
+    def count(name: str) -> int | None:
+        value = call.get(name)
+        return value if isinstance(value, int) and 0 <= value < _IMPLAUSIBLE else None
+
+    cost, error = call.get(names.COST_USD), call.get(names.ERROR_TYPE)
+    is_priced = isinstance(cost, int | float) and 0 <= cost < _IMPLAUSIBLE
+    is_metered = count(names.INPUT_TOKENS) is not None
+    return Spend(
+        calls=1,
+        failed_calls=error is not None,
+        unbilled_calls=error is not None and error not in _CUT_SHORT and not is_metered,
+        metered_calls=is_metered,
+        priced_calls=is_priced,
+        included_calls=is_priced and call.get(names.COST_STATUS) == "included",
+        input_tokens=count(names.INPUT_TOKENS) or 0,
+        output_tokens=count(names.OUTPUT_TOKENS) or 0,
+        cache_read_tokens=count(names.CACHE_READ_TOKENS) or 0,
+        cache_write_tokens=count(names.CACHE_WRITE_TOKENS) or 0,
+        reasoning_tokens=count(names.REASONING_TOKENS) or 0,
+        cost_usd=call[names.COST_USD] if is_priced else 0,
+    )
+
+
+def repriced(spend: Spend, price: Price | None) -> Spend:
+    """The user's own price replaces the recorded cost of calls that reported their tokens."""
+    if not (price and (calls := spend.metered_calls)):
+        return spend
+    cached = spend.cache_read_tokens, spend.cache_write_tokens
+    cost = price.cost_of(spend.input_tokens, spend.output_tokens, *cached)
+    return spend._replace(cost_usd=cost, priced_calls=calls, included_calls=0, own_price_calls=calls)

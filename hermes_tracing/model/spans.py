@@ -3,12 +3,13 @@
 import os
 import random
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from hermes_tracing.model import names
-from hermes_tracing.model.values import Attributes
-from hermes_tracing.version import FIRST_RELEASE
+from hermes_tracing.model.values import Attributes, clean_text
+from hermes_tracing.quirks import quirks_of
 
 _IDS = re.compile(r"[0-9a-f]{32} [0-9a-f]{16}")
 # Our own generator, because a program that seeds the global one would make our ids repeat.
@@ -52,10 +53,27 @@ class Source(NamedTuple):
     def resource_for(self, session_type: object) -> Attributes:
         """The resource with ``{type}`` in the service name filled in."""
         name = self.resource.get("service.name")
-        # The first release sent the braces as they were, and its spans must be resent unchanged.
-        if not isinstance(name, str) or self.version == FIRST_RELEASE:
+        if not isinstance(name, str) or quirks_of(self.version).sends_service_name_unfilled:
             return self.resource
         return self.resource | {"service.name": name.replace("{type}", str(session_type))}
+
+
+class SpanStart(NamedTuple):
+    """The journal's record of a span that has begun. The order of the fields is the format on disk."""
+
+    kind: str
+    span_id: str
+    start_ns: int
+    trace_id: str
+    parent_span_id: str
+    name: str
+    shared_attributes: Attributes
+    attributes: Attributes
+    links: Sequence[SpanRef]
+
+    @property
+    def session_id(self) -> str:
+        return clean_text(self.shared_attributes[names.SESSION_ID])
 
 
 @dataclass(slots=True)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from hermes_tracing.history.refresh import History
 from hermes_tracing.model import names
+from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.model.spans import Span
 from hermes_tracing.model.values import Json
 from hermes_tracing.query.sessions import SessionView
@@ -44,17 +45,13 @@ class FailedTurn(NamedTuple):
 
 def failed_turns(history: History, session: SessionView) -> list[FailedTurn]:
     """Oldest first, including those after which a later turn went well."""
-    if not (session.failed_turns or session.status == "failed"):
+    if not (session.failed_turns or session.status == Outcome.FAILED):
         return []
     spans = spans_of_session(history.spans, session.id)
     last_calls = {span.parent_span_id: span for span in spans if _is_turns_own_call(span)}
     found = []
     for turn in spans:
-        if turn.operation == names.TURN and turn.error_type not in (
-            None,
-            names.INTERRUPTED,
-            names.PROCESS_ENDED,
-        ):
+        if turn.operation == names.TURN and Outcome.of(turn.error_type) is Outcome.FAILED:
             call = last_calls.get(turn.span_id)
             cause = call.error_type if call and turn.error_type == names.TURN_FAILED else None
             found.append(FailedTurn(turn.end_ns, turn.error_type, reason_for(cause or turn.error_type or "")))

@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from hermes_tracing.model import names
+from hermes_tracing.model.spans import SpanStart
 from hermes_tracing.model.values import MAX_NAME_BYTES, Json, clean_text
 from hermes_tracing.store.schema import Store
 from hermes_tracing.util import clock
@@ -46,18 +47,17 @@ class Activity(NamedTuple):
 
 def activity_of(store: Store, session_id: str) -> Activity | None:
     records = store.execute("SELECT record FROM open_spans WHERE session_id = ?", (session_id,))
-    starts = sorted((json.loads(record) for (record,) in records), key=lambda start: start[2])
-    spans = [(start_ns, name, attributes) for _, _, start_ns, _, _, name, _, attributes, _ in starts]
-    if not spans:
+    starts = sorted((SpanStart(*json.loads(record)) for (record,) in records), key=lambda each: each.start_ns)
+    if not starts:
         return None
     calls = []
-    for start_ns, name, attributes in spans:
-        if attributes.get(names.OPERATION) != names.TURN:
-            seconds = max(0, round((clock.now_ns() - start_ns) / clock.SECOND, 3))
+    for start in starts:
+        if start.attributes.get(names.OPERATION) != names.TURN:
+            seconds = max(0, round((clock.now_ns() - start.start_ns) / clock.SECOND, 3))
             # A delegation lasts as long as its subagents work, and they are watched themselves.
-            is_slow = seconds >= _SLOW_SECONDS and attributes.get(names.TOOL_NAME) != "delegate_task"
-            calls.append(OpenCall(clean_text(name, MAX_NAME_BYTES), start_ns, seconds, is_slow))
-    return Activity(spans[0][0], calls, _failing_tools(store, session_id, spans[0][0]))
+            is_slow = seconds >= _SLOW_SECONDS and start.attributes.get(names.TOOL_NAME) != "delegate_task"
+            calls.append(OpenCall(clean_text(start.name, MAX_NAME_BYTES), start.start_ns, seconds, is_slow))
+    return Activity(starts[0].start_ns, calls, _failing_tools(store, session_id, starts[0].start_ns))
 
 
 def _failing_tools(store: Store, session_id: str, since_ns: int) -> dict[str, int]:

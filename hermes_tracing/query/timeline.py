@@ -8,6 +8,7 @@ from typing import NamedTuple
 from hermes_tracing.hermes.state_db import StateDbError
 from hermes_tracing.history.refresh import History
 from hermes_tracing.model import names
+from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.util import clock
 
@@ -37,11 +38,7 @@ def busy_periods(history: History, session: SessionView) -> list[Period]:
     for start_ns, end_ns, text in history.spans.execute(query, (session.id,)):
         attributes = json.loads(text)
         if names.RECONSTRUCTED not in attributes:
-            has_failed = attributes.get(names.ERROR_TYPE) not in (
-                None,
-                names.INTERRUPTED,
-                names.PROCESS_ENDED,
-            )
+            has_failed = Outcome.of(attributes.get(names.ERROR_TYPE)) is Outcome.FAILED
             turns.append(Period(start_ns, max(start_ns, end_ns), State.FAILED if has_failed else State.DONE))
     if activity := session.activity:
         turns.append(

@@ -13,8 +13,7 @@ from hermes_tracing.query import names
 from hermes_tracing.query.charges import SUMS, charges
 from hermes_tracing.query.filters import Filters, one_of, period_condition, session_condition
 from hermes_tracing.query.forms import Total, cost_source_note
-from hermes_tracing.store.schema import CountedBy
-from hermes_tracing.store.tables.totals import UNKNOWN_MINUTE
+from hermes_tracing.store.schema import UNKNOWN_MINUTE, CountedBy
 from hermes_tracing.util import clock
 from hermes_tracing.util.text import counted
 from hermes_tracing.util.times import local_time

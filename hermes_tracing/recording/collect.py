@@ -14,7 +14,7 @@ from pathlib import Path
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording import metering
 from hermes_tracing.recording.journal import LOST, METERED, SESSION, START, lock_path, part_path
-from hermes_tracing.recording.replay import Replay, session_id_of
+from hermes_tracing.recording.replay import Replay
 from hermes_tracing.store.database import StoreWasCorruptError, add_to_counter, open_store, transaction
 from hermes_tracing.store.folding import fold_if_due
 from hermes_tracing.store.identities import Identities
@@ -185,12 +185,12 @@ def _save(store: Store, folder: Folder, name: str, part: int, offset: int, repla
     session_rows.publish(store, replay.sessions)
     span_rows.add_spans(store, [identity.span() for identity in replay.sessions] + finished)
     add_to_counter(store, LOST_RECORDS, replay.lost)
-    still_open = {key: (session_id_of(start), start) for key, start in replay.open_spans.items()}
+    still_open = replay.open_spans.values()
     journal_rows.save(store, name, Position(part, offset, replay.last_ns, replay.source), still_open)
-    totals.add_spans(store, finished)
+    charges = totals.add_spans(store, finished)
     if is_metered:
-        metering.count(store, folder.home, started + finished)
-    active = {span.session_id for span in replay.finished} | {each for each, _ in still_open.values()}
+        metering.count(store, folder.home, started + finished, charges)
+    active = {span.session_id for span in replay.finished} | {start.session_id for start in still_open}
     session_rows.enqueue(store, session_rows.Queue.TO_JUDGE, active)
 
 

@@ -6,6 +6,7 @@ Each append is a single ``write`` call. Once that returns, the record survives e
 import json
 import os
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,7 @@ class Journal:
         self._lost = 0
         self._never_started: set[str] = set()
 
-    def append(self, record: list[Any]) -> None:
+    def append(self, record: Sequence[Any]) -> None:
         line = _line(record)
         with self._mutex:
             if self._backlog or self._never_started or self._descriptor is None:
@@ -111,16 +112,17 @@ class Journal:
         self._release()
         self._backlog, self._lost = backlog, lost
 
-    def _admit(self, record: list[Any]) -> bool:
+    def _admit(self, record: Sequence[Any]) -> bool:
         """Whether the backlog has room. New spans are dropped first, so that open spans can still end."""
-        if record[0] == END and record[1] in self._never_started:
-            self._never_started.remove(record[1])
+        kind, subject, *_ = record
+        if kind == END and subject in self._never_started:
+            self._never_started.remove(subject)
             return False
-        if len(self._backlog) < MAX_BACKLOG_BYTES * (1 if record[0] == START else 2):
+        if len(self._backlog) < MAX_BACKLOG_BYTES * (1 if kind == START else 2):
             return True
-        if record[0] == START:
-            self._never_started.add(record[1])
-        self._lost += record[1] if record[0] == LOST else 1
+        if kind == START:
+            self._never_started.add(subject)
+        self._lost += subject if kind == LOST else 1
         return False
 
     def close(self) -> None:
@@ -199,7 +201,7 @@ def _still_needed(part: bytes, recent: int) -> bytes:
     return b"".join(earlier.values()) + part[cut:]
 
 
-def _line(record: list[Any]) -> bytes:
+def _line(record: Sequence[Any]) -> bytes:
     """One record as a line of JSON. Any value is accepted."""
     try:
         text = _encode(record)

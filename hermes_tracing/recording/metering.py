@@ -14,15 +14,14 @@ from hermes_tracing.model import metrics, names
 from hermes_tracing.model.edits import edits_in, label
 from hermes_tracing.model.lineage import Identity
 from hermes_tracing.model.metrics import Metric, Point, Value
-from hermes_tracing.model.pricing import Price
+from hermes_tracing.model.outcome import Outcome
+from hermes_tracing.model.pricing import Price, repriced
 from hermes_tracing.model.spans import Span
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.store.schema import Store
 from hermes_tracing.store.tables import metric_rows, session_rows, span_rows, totals
 from hermes_tracing.store.tables.totals import Charge
 from hermes_tracing.util import clock
-
-_OUTCOMES = {None: "ok", names.INTERRUPTED: "interrupted", names.PROCESS_ENDED: "interrupted"}
 
 
 def new_sessions(store: Store, identities: Sequence[Identity]) -> list[Span]:
@@ -41,9 +40,8 @@ def new_sessions(store: Store, identities: Sequence[Identity]) -> list[Span]:
     ]
 
 
-def count(store: Store, home: Path, spans: Sequence[Span]) -> None:
+def count(store: Store, home: Path, spans: Sequence[Span], charges: Mapping[str, Charge]) -> None:
     job_of = cache(partial(session_rows.cron_job_of, store))
-    charges = totals.charges_by_span(store, spans)
     prices = _prices(home) if charges else {}
     sums: dict[tuple[str, tuple[tuple[str, object], ...]], Value] = {}
     for span in spans:
@@ -61,7 +59,7 @@ def _measure(span: Span, charge: Charge | None, prices: Mapping[str, Price]) -> 
     elif span.operation == names.SESSION:
         yield Point(metrics.SESSIONS, {}, [1])
     elif span.operation == names.TURN:
-        yield Point(metrics.TURNS, {metrics.TURN_OUTCOME: _OUTCOMES.get(span.error_type, "failed")}, [1])
+        yield Point(metrics.TURNS, {metrics.TURN_OUTCOME: Outcome.of(span.error_type).value}, [1])
         yield _duration(metrics.TURN_DURATION, span, _labels(span, names.AGENT_NAME, names.REQUEST_MODEL))
     elif span.operation == names.TOOL:
         tool = _labels(span, names.TOOL_NAME)
@@ -76,14 +74,12 @@ def _measure(span: Span, charge: Charge | None, prices: Mapping[str, Price]) -> 
 def _measure_call(span: Span, charge: Charge, price: Price | None) -> Iterator[Point]:
     labels = _labels(span, names.OPERATION, names.PROVIDER, names.REQUEST_MODEL)
     labels[names.CALL_PURPOSE] = charge.purpose
-    spend = charge.spend
+    spend = repriced(charge.spend, price)
     yield _duration(metrics.CALL_DURATION, span, labels)
     for field, metric in metrics.TOKENS.items():
         if tokens := getattr(spend, field):
             yield Point(metric, labels | {metrics.TOKEN_MODALITY: "unknown"}, [tokens])
-    if price and spend.metered_calls:
-        yield Point(metrics.COST, labels, [price.cost_of(spend)])
-    elif spend.priced_calls:
+    if spend.priced_calls:
         yield Point(metrics.COST, labels, [float(spend.cost_usd)])
     elif spend.unpriced_calls:
         yield Point(metrics.UNPRICED_CALLS, labels, [1])

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Person
 from hermes_tracing.model.lineage import Identity, NewerFormatError
-from hermes_tracing.model.spans import SpanRef, new_span_id
+from hermes_tracing.model.spans import SpanRef, SpanStart, new_span_id
 from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes, clean_text
 from hermes_tracing.recording import journal
 from hermes_tracing.store.identities import Identities
@@ -32,7 +32,7 @@ class Recorder:
         self.sample_ratio = 0.0 if settings.spans_disabled else settings.sample_ratio
         self._identities = Identities(folder)
         self._known: Recent[tuple[str, int], Identity] = Recent(_REMEMBERED_SESSIONS)
-        self.append: Callable[[list[object]], None] = lambda record: None
+        self.append: Callable[[Sequence[object]], None] = lambda record: None
         if not settings.spans_disabled:
             # Imported only now, so that a Hermes which runs no agent never loads the store.
             from hermes_tracing.recording.lifetime import lifetime
@@ -130,7 +130,7 @@ class OpenSpan:
         self.recorder = recorder
         self.session = session
         self.span_id = new_span_id()
-        self._start: list[Any] = [
+        self._start: SpanStart | None = SpanStart(
             journal.START,
             self.span_id,
             start_ns or clock.now_ns(),
@@ -140,7 +140,7 @@ class OpenSpan:
             session.shared_attributes,
             attributes,
             links,
-        ]
+        )
         recorder.append(self._start)
 
     @classmethod
@@ -148,7 +148,7 @@ class OpenSpan:
         """The session's own span, which has already been recorded. It is only for use as a parent."""
         span = cls.__new__(cls)
         span.recorder, span.session, span.span_id = recorder, session, session.span_id
-        span._start = []
+        span._start = None
         return span
 
     @property
@@ -158,15 +158,15 @@ class OpenSpan:
     @property
     def tool(self) -> str | None:
         """The tool's name, if this is the span of a tool call."""
-        return self._start[7].get(names.TOOL_NAME) if self._start else None
+        return self._start.attributes.get(names.TOOL_NAME) if self._start else None
 
     def child(self, name: str, attributes: Attributes, start_ns: int | None = None) -> "OpenSpan":
         return OpenSpan(self.recorder, self.session, self.span_id, name, attributes, (), start_ns)
 
     def update(self, attributes: Attributes) -> None:
         """Add attributes that survive a crash. On replay, a second start record replaces the first."""
-        *head, earlier, links = self._start
-        self._start = [*head, earlier | attributes, links]
+        assert self._start
+        self._start = self._start._replace(attributes=self._start.attributes | attributes)
         self.recorder.append(self._start)
 
     def end(self, attributes: Attributes, at_ns: int | None = None) -> None:

@@ -5,11 +5,9 @@ from typing import Any
 
 from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Identity, NewerFormatError
-from hermes_tracing.model.spans import Source, Span, SpanRef, are_ids
+from hermes_tracing.model.spans import Source, Span, SpanRef, SpanStart, are_ids
 from hermes_tracing.model.values import MAX_NAME_BYTES, clean_attributes, clean_text
 from hermes_tracing.recording import journal
-
-Record = list[Any]
 
 _LATEST_NS = 2**63 - 1
 
@@ -17,7 +15,7 @@ _LATEST_NS = 2**63 - 1
 class Replay:
     """Continues from where an earlier replay of the same journal stopped."""
 
-    def __init__(self, source: Source | None, last_ns: int, open_spans: dict[str, Record]) -> None:
+    def __init__(self, source: Source | None, last_ns: int, open_spans: dict[str, SpanStart]) -> None:
         self.source = source
         self.last_ns = last_ns
         self.open_spans = open_spans
@@ -37,60 +35,51 @@ class Replay:
             self._finish(start, self.last_ns, {names.ERROR_TYPE: names.PROCESS_ENDED})
         self.open_spans = {}
 
-    def _apply(self, record: Record) -> None:
-        kind = record[0]
-        if kind == journal.START:
-            _check_start(record)
-            self.open_spans[record[1]] = record
-            self.last_ns = max(self.last_ns, record[2])
-        elif kind == journal.END:
-            _, span_id, end_ns, attributes = record
-            self.last_ns = max(self.last_ns, _time(end_ns))
-            if start := self.open_spans.get(span_id):
-                self._finish(start, end_ns, attributes)
-                del self.open_spans[span_id]
-        elif kind == journal.SESSION:
-            self.sessions.append(_checked(Identity.from_record(record[1])))
-        elif kind == journal.LOST:
-            self.lost += int(record[1])
-        elif kind == journal.HEADER:
-            if record[1] > journal.VERSION:
+    def _apply(self, record: Any) -> None:
+        match record:
+            case [journal.START, *_]:
+                start = _checked_start(SpanStart(*record))
+                self.open_spans[start.span_id] = start
+                self.last_ns = max(self.last_ns, start.start_ns)
+            case [journal.END, span_id, end_ns, attributes]:
+                self.last_ns = max(self.last_ns, _time(end_ns))
+                if span_id in self.open_spans:
+                    self._finish(self.open_spans[span_id], end_ns, attributes)
+                    del self.open_spans[span_id]
+            case [journal.SESSION, identity, *_]:
+                self.sessions.append(_checked(Identity.from_record(identity)))
+            case [journal.LOST, count, *_]:
+                self.lost += int(count)
+            case [journal.HEADER, version, *_] if version > journal.VERSION:
                 raise NewerFormatError("a journal was written by a newer hermes-tracing and is skipped")
-            self.source = Source(clean_attributes(record[2][0]), clean_text(str(record[2][1])))
-        else:
-            raise ValueError(kind)
+            case [journal.HEADER, _, [resource, release, *_], *_]:
+                self.source = Source(clean_attributes(resource), clean_text(str(release)))
+            case _:
+                raise ValueError("not a journal record")
 
-    def _finish(self, start: Record, end_ns: int, more: dict[str, Any]) -> None:
-        _, span_id, start_ns, trace_id, parent_span_id, name, session, attributes, links = start
+    def _finish(self, start: SpanStart, end_ns: int, more: dict[str, Any]) -> None:
         span = Span(
-            trace_id,
-            span_id,
-            parent_span_id,
-            clean_text(name, MAX_NAME_BYTES),
-            start_ns,
-            max(start_ns, end_ns),  # the wall clock may have been set back
-            clean_attributes(session | attributes | more),
+            start.trace_id,
+            start.span_id,
+            start.parent_span_id,
+            clean_text(start.name, MAX_NAME_BYTES),
+            start.start_ns,
+            max(start.start_ns, end_ns),  # the wall clock may have been set back
+            clean_attributes(start.shared_attributes | start.attributes | more),
             self.source or Source({}, ""),
-            [SpanRef(*link) for link in links],
+            [SpanRef(*link) for link in start.links],
         )
         self.finished.append(span)
 
 
-def session_id_of(start: Record) -> str:
-    return clean_text(start[6][names.SESSION_ID])
-
-
-def _check_start(record: Record) -> None:
+def _checked_start(start: SpanStart) -> SpanStart:
     """Reject a record that is valid JSON but damaged. It would make its whole batch fail to send."""
-    _, span_id, start_ns, trace_id, parent_span_id, name, session, attributes, links = record
-    _time(start_ns)
-    _check_ids((trace_id, span_id), (trace_id, parent_span_id), *links)
-    if not (
-        type(name) is type(session[names.SESSION_ID]) is str
-        and type(attributes) is dict
-        and type(links) is list
-    ):
-        raise ValueError(span_id)
+    _time(start.start_ns)
+    _check_ids((start.trace_id, start.span_id), (start.trace_id, start.parent_span_id), *start.links)
+    values = start.name, start.shared_attributes[names.SESSION_ID], start.attributes, start.links
+    if list(map(type, values)) != [str, str, dict, list]:
+        raise ValueError(start.span_id)
+    return start
 
 
 def _checked(identity: Identity) -> Identity:

@@ -112,9 +112,7 @@ def private_copy(folder: Folder, progress: Progress = silently) -> Iterator[Stor
                 copy.execute(statement)
                 if kind == "table":
                     rows = store.execute(f'SELECT * FROM "{name}"')
-                    copy.executemany(
-                        f'INSERT INTO "{name}" VALUES (?{", ?" * (len(rows.description) - 1)})', rows
-                    )
+                    copy.executemany(schema.insert(name, [column for column, *_ in rows.description]), rows)
             migrations.migrate(copy, store, _version(store, folder), progress)
         yield copy
 
@@ -149,7 +147,7 @@ def read_note(store: Store, name: str, default: Any = None) -> Any:
 
 
 def write_note(store: Store, name: str, value: object) -> None:
-    store.execute("REPLACE INTO notes VALUES (?, ?)", (name, json.dumps(value)))
+    store.execute("REPLACE INTO notes (name, value) VALUES (?, ?)", (name, json.dumps(value)))
 
 
 def add_to_counter(store: Store, name: str, amount: int) -> None:

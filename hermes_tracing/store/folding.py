@@ -9,13 +9,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from hermes_tracing.quirks import quirks_of
 from hermes_tracing.store.database import read_note, transaction, write_note
 from hermes_tracing.store.identities import SHARDS, Identities
 from hermes_tracing.store.schema import Store
 from hermes_tracing.store.tables import journal_rows, session_rows
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.progress import Progress, in_batches, silently
-from hermes_tracing.version import FIRST_RELEASE
 
 _IDLE_SECONDS = 86_400
 _LAST_FOLD = "last_fold"
@@ -23,8 +23,8 @@ _LAST_FOLD = "last_fold"
 
 def fold_if_due(folder: Folder, store: Store, progress: Progress = silently) -> None:
     is_due = abs(time.time() - read_note(store, _LAST_FOLD, 0)) > _IDLE_SECONDS
-    # The first release looks for an identity only in its own file, and would give a resumed session another.
-    if not is_due or FIRST_RELEASE in journal_rows.writer_versions(store):
+    writers = map(quirks_of, journal_rows.writer_versions(store))
+    if not is_due or any(each.misses_archived_identities for each in writers):
         return
     identities = Identities(folder)
     for shard in progress(SHARDS, "Archiving identities"):
@@ -38,7 +38,10 @@ def fold_if_due(folder: Folder, store: Store, progress: Progress = silently) -> 
         with transaction(store):
             for path in paths:
                 with suppress(FileNotFoundError):
-                    store.execute("REPLACE INTO written_files VALUES (?, ?)", (path.name, path.read_bytes()))
+                    store.execute(
+                        "REPLACE INTO written_files (name, mark) VALUES (?, ?)",
+                        (path.name, path.read_bytes()),
+                    )
         for path in paths:
             path.unlink(missing_ok=True)
     write_note(store, _LAST_FOLD, time.time())

@@ -55,13 +55,16 @@ def _to_format_2(store: Store, spans: Store, progress: Progress) -> None:
     _copy_tool_calls(store, spans, progress)
     schema.execute_all(
         store,
-        f"""INSERT OR IGNORE INTO to_judge SELECT id FROM sessions;
-        INSERT INTO usage
+        f"""INSERT OR IGNORE INTO to_judge (session_id) SELECT id FROM sessions;
+        INSERT INTO usage (session_id, minute, model, purpose, person, counted_by, calls, failed_calls,
+                           unbilled_calls, metered_calls, priced_calls, included_calls, input_tokens,
+                           output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, cost_usd,
+                           unrecorded_sessions)
             SELECT session_id, minute, model, '{TURN_PURPOSE}', '', in_hermes_total, calls, failed_calls,
                    min(failed_calls, calls - metered_calls), metered_calls, priced_calls, 0, input_tokens,
                    output_tokens, cache_read_tokens, cache_write_tokens, reasoning_tokens, cost_usd, 0
             FROM old_usage;
-        INSERT INTO tool_uses
+        INSERT INTO tool_uses (session_id, counted_by, tool, calls, failures)
             SELECT session_id, {CountedBy.US}, tool, sum(calls), (
                 SELECT count(error) FROM tool_calls WHERE session_id = old.session_id AND tool = old.tool
             ) FROM old_tool_uses AS old GROUP BY session_id, tool;
@@ -87,12 +90,11 @@ def _copy_tool_calls(store: Store, spans: Store, progress: Progress) -> None:
                 call = json.loads(text)
                 if names.RECONSTRUCTED not in call:
                     tool = label(call.get(names.TOOL_NAME)) or ""
-                    calls.append(
-                        (session_id, start_ns, span_id, tool, end_ns - start_ns, call.get(names.ERROR_TYPE))
-                    )
+                    duration_ns, error = end_ns - start_ns, call.get(names.ERROR_TYPE)
+                    calls.append(totals.ToolCallRow(session_id, start_ns, span_id, tool, duration_ns, error))
                     if edits := list(edits_in(call)):
                         totals.add_edits(store, session_id, CountedBy.US, end_ns, None, edits)
-        store.executemany("INSERT OR IGNORE INTO tool_calls VALUES (?, ?, ?, ?, ?, ?)", calls)
+        store.executemany(totals.ADD_TOOL_CALL, calls)
     counts = """SELECT session_id, start_ns, tool, nullif(action, ''), nullif(skill, ''), nullif(memory,
                 ''), changes
                 FROM old_tool_uses LEFT JOIN sessions ON id = session_id WHERE changes"""

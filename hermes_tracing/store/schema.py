@@ -4,9 +4,11 @@ All SQL must work on SQLite 3.31, which is the version in Ubuntu 20.04.
 """
 
 import sqlite3
+from collections.abc import Sequence
 from enum import IntEnum
 
 VERSION = 2
+UNKNOWN_MINUTE = -1
 
 Store = sqlite3.Connection
 
@@ -260,3 +262,8 @@ def execute_all(store: Store, script: str) -> None:
     """Like ``executescript``, which would commit the caller's transaction first."""
     for statement in script.split(";\n"):
         store.execute(statement)
+
+
+def insert(table: str, columns: Sequence[str], verb: str = "INSERT") -> str:
+    """The statement that adds one row with these columns."""
+    return f"{verb} INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"

@@ -107,6 +107,22 @@ def test_a_large_home_shows_new_turns_new_sessions_and_deletions_at_once(large_h
     assert home.ids("--skill", "deploy") == [id_at(7)]
 
 
+def test_a_new_file_is_seen_at_once_although_another_was_removed(large_home):
+    (large_home.sessions / f"session_{id_at(8)}.json").unlink()
+    large_home.file(20, turn("copied in"))
+    assert id_at(20) in large_home.ids()
+
+
+def test_a_home_is_read_again_only_when_the_rules_change(large_home, monkeypatch):
+    read, read_file = [], scan.read_file
+    monkeypatch.setattr(scan, "read_file", lambda path, **how: read.append(path) or read_file(path, **how))
+    large_home.run("list")
+    assert read == []
+    monkeypatch.setattr(scan, "RULES_VERSION", scan.RULES_VERSION + 1)
+    large_home.run("list")
+    assert len(read) == 12
+
+
 @pytest.mark.parametrize("commands", [["backfill"], ["list"] * 4])
 def test_a_file_edited_in_place_is_noticed_by_backfill_or_within_a_few_commands(large_home, commands):
     large_home.file(9, turn("chat 9", edit("deploy")))

@@ -73,18 +73,16 @@ def _judge(store: Store, classifier: Classifier, database: StateDb, session_id: 
         reviews = [
             totals.traced_charges(store, each) for each in session_rows.traced_reviews(store, session_id)
         ]
-        untraced += untraced_tasks(
-            row, start_ns, traced, add_up(c.spend for each in reviews for _, c in each)
-        )
+        untraced += untraced_tasks(row, start_ns, traced, add_up(c.spend for each in reviews for c in each))
     if not (traced or has_untraced_calls):
         # Nothing happened in a session that has only an empty row, or a traced turn without calls.
         has_worked = not row or row.message_count > 1 or bool(records and records.files)
         nothing = Spend(unrecorded_sessions=int(has_worked and not has_traced_turns))
         untraced.append(Charge(start_ns, records.model if records else None, TURN_PURPOSE, nothing))
     for charge in untraced:
-        totals.add_untraced_charge(store, session_id, charge)
+        totals.add_charge(store, session_id, charge)
 
-    times = [start_ns, known and known["last_turn_ns"], *(charge.time_ns for _, charge in traced)]
+    times = [start_ns, known and known["last_turn_ns"], *(charge.time_ns for charge in traced)]
     if records and (has_untraced_calls or not has_traced_turns):
         times += _recorded_times(records, database)
     columns["active_ns"] = max(filter(None, times), default=None)

@@ -1,7 +1,7 @@
 """Find what has changed in a home since the last command, without looking at everything in it.
 
 Each scan checks the sessions that are known to have been active, the entries that changed last, and the next
-slice of all the others. It compares whole listings only when a count shows that something was added or
+slice of all the others. It compares whole listings only when something has been added or
 removed. A home that fits in one slice is therefore checked completely each time.
 """
 
@@ -25,8 +25,9 @@ from hermes_tracing.store.tables.record_rows import FileState, Table
 from hermes_tracing.store.tables.session_rows import Queue
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.progress import Progress, in_batches
-from hermes_tracing.version import __version__
 
+RULES_VERSION = 3
+"""Raise this with any change to what is read from Hermes's records or inferred from them."""
 SLICE = 1000
 LAST_CHANGED = 100
 # A folder's modification time is coarse, so a change right after the last one may not alter it.
@@ -49,14 +50,14 @@ class Scan:
     def run(self, *, thorough: bool) -> None:
         """Queue every session whose records have changed. ``thorough`` checks every entry."""
         store = self._store
-        if read_note(store, "history_read_by") != __version__:  # another version may read records differently
+        if read_note(store, "history_read_by") != RULES_VERSION:
             with transaction(store):
                 record_rows.forget_all(store)
                 session_rows.enqueue_all(store)
                 write_note(store, "state_db_extent", None)
                 write_note(store, "sessions_changed_at", None)
                 write_note(store, _TURNS_INDEXED_TO, None)
-                write_note(store, "history_read_by", __version__)
+                write_note(store, "history_read_by", RULES_VERSION)
         self._scan_identities()
         self._scan_rows(thorough)
         self._scan_files(thorough)
@@ -147,9 +148,9 @@ class Scan:
             names = {os.fsencode(path_of(Path(), session_id).name) for session_id in active}
             self._check_files(names.union(self._sample(Table.FILES)))
             if changed_at is None or changed_at != read_note(store, "sessions_changed_at"):
-                listing = self._listing()
-                if len(listing) != record_rows.count(store, Table.FILES):
-                    self._check_files(set(listing).symmetric_difference(record_rows.ids(store, Table.FILES)))
+                self._check_files(
+                    set(self._listing()).symmetric_difference(record_rows.ids(store, Table.FILES))
+                )
         self._note("sessions_changed_at", None if self.notes else changed_at)
         if self._files.external:
             with transaction(store):

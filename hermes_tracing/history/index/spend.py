@@ -15,16 +15,14 @@ from hermes_tracing.util import clock
 
 _KNOWN_COSTS = ("actual", "estimated", "included")
 
-Traced = Sequence[tuple[CountedBy, Charge]]
-
 
 def untraced_turns(
-    row: StateRow, start_ns: int | None, traced: Traced, database: StateDb, *, is_old: bool
+    row: StateRow, start_ns: int | None, traced: Sequence[Charge], database: StateDb, *, is_old: bool
 ) -> list[Charge]:
     """The calls of the agent's own turns. ``is_old`` means that the session began before tracing did."""
-    ours = [(by, charge) for by, charge in traced if charge.purpose == TURN_PURPOSE]
+    ours = [charge for charge in traced if charge.purpose == TURN_PURPOSE]
     # If none is marked as counted by Hermes too, we may just have been unable to see its estimates.
-    counted = [charge for by, charge in ours if by is CountedBy.BOTH] or [charge for _, charge in ours]
+    counted = [charge for charge in ours if charge.counted_by is CountedBy.BOTH] or ours
     seen, whole = add_up(charge.spend for charge in counted), row.usage
     if whole.calls <= seen.metered_calls and whole.input_tokens > seen.input_tokens and (is_old or not ours):
         # Early releases of Hermes counted tokens but not calls.
@@ -45,12 +43,12 @@ def untraced_turns(
 
 
 def untraced_tasks(
-    row: StateRow, start_ns: int | None, traced: Traced, traced_reviews: Spend
+    row: StateRow, start_ns: int | None, traced: Sequence[Charge], traced_reviews: Spend
 ) -> Iterator[Charge]:
     """Auxiliary calls, and from Hermes 0.20 the reviews of this session."""
     for task in dict.fromkeys(usage.task for usage in row.tasks if usage.task):
         purpose = names.SIDE_QUESTION if task == REVIEW_PURPOSE else task
-        seen = add_up(charge.spend for _, charge in traced if charge.purpose == purpose)
+        seen = add_up(charge.spend for charge in traced if charge.purpose == purpose)
         seen = add_up([seen, traced_reviews]) if task == REVIEW_PURPOSE else seen
         usages = [usage for usage in row.tasks if usage.task == task]
         # Hermes files these under the model that answered and we under the one that was asked for, so

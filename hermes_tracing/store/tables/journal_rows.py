@@ -1,10 +1,10 @@
 """How far each journal has been read, and which of its spans were still open at that point."""
 
 import json
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
-from hermes_tracing.model.spans import Source
+from hermes_tracing.model.spans import Source, SpanStart
 from hermes_tracing.store.schema import Store
 
 LOST_RECORDS = "lost_records"
@@ -29,21 +29,23 @@ def position(store: Store, name: str) -> Position:
     return Position()
 
 
-def open_spans(store: Store, name: str) -> dict[str, list[Any]]:
-    """The start records, by span id."""
+def open_spans(store: Store, name: str) -> dict[str, SpanStart]:
+    """By span id."""
     records = store.execute("SELECT span_id, record FROM open_spans WHERE journal = ?", (name,))
-    return {span_id: json.loads(record) for span_id, record in records}
+    return {span_id: SpanStart(*json.loads(record)) for span_id, record in records}
 
 
-def save(store: Store, name: str, reached: Position, still_open: Mapping[str, tuple[str, list[Any]]]) -> None:
-    """``still_open`` has the session's id and the start record, by span id."""
+def save(store: Store, name: str, reached: Position, still_open: Iterable[SpanStart]) -> None:
     store.execute("DELETE FROM open_spans WHERE journal = ?", (name,))
     store.executemany(
-        "REPLACE INTO open_spans VALUES (?, ?, ?, ?)",
-        ((key, name, session_id, json.dumps(start)) for key, (session_id, start) in still_open.items()),
+        "REPLACE INTO open_spans (span_id, journal, session_id, record) VALUES (?, ?, ?, ?)",
+        ((start.span_id, name, start.session_id, json.dumps(start)) for start in still_open),
     )
     source = json.dumps(reached.source) if reached.source else None
-    store.execute("REPLACE INTO journals VALUES (?, ?, ?, ?, ?)", (name, *reached[:3], source))
+    store.execute(
+        "REPLACE INTO journals (name, part, offset, last_ns, source) VALUES (?, ?, ?, ?, ?)",
+        (name, reached.part, reached.offset, reached.last_ns, source),
+    )
 
 
 def forget(store: Store, name: str) -> None:

@@ -26,7 +26,8 @@ def increase(store: Store, metric: Metric, labels: Attributes, amount: Value) ->
         total = total_of(store, metric, labels)
     zero = [each * 0 for each in amount]
     store.execute(
-        """INSERT INTO metric_series VALUES (:name, :labels, :now, :now, :total, :zero, :zero)
+        """INSERT INTO metric_series (name, labels, start_ns, changed_ns, total, offered, acknowledged)
+           VALUES (:name, :labels, :now, :now, :total, :zero, :zero)
            ON CONFLICT (name, labels) DO UPDATE SET total = :total, changed_ns = :now""",
         {
             "name": metric.name,

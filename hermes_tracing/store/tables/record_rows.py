@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
-from hermes_tracing.store.schema import Store
+from hermes_tracing.store.schema import Store, insert
 
 
 class Table(StrEnum):
@@ -60,7 +60,9 @@ def forget_all(store: Store) -> None:
 
 
 def put_row(store: Store, session_id: str, version: str, parent_id: str | None) -> None:
-    store.execute("REPLACE INTO hermes_rows VALUES (?, ?, ?)", (session_id, version, parent_id))
+    store.execute(
+        "REPLACE INTO hermes_rows (id, version, parent_id) VALUES (?, ?, ?)", (session_id, version, parent_id)
+    )
 
 
 def untraced_children(store: Store, session_id: str) -> list[str]:
@@ -74,7 +76,9 @@ def untraced_children(store: Store, session_id: str) -> list[str]:
 
 
 def put_file(store: Store, name: bytes, version: str, state: FileState, facts: str) -> None:
-    store.execute("REPLACE INTO files VALUES (?, ?, ?, ?)", (name, version, state, facts))
+    store.execute(
+        "REPLACE INTO files (id, version, state, facts) VALUES (?, ?, ?, ?)", (name, version, state, facts)
+    )
 
 
 def file(store: Store, name: bytes) -> tuple[str, FileState, str] | None:
@@ -88,11 +92,14 @@ def files_in_state(store: Store, state: FileState, limit: int = -1) -> list[byte
 
 
 def add_keys(store: Store, keys: Iterable[FileKey]) -> None:
-    store.executemany("REPLACE INTO file_keys VALUES (?, ?, ?, ?, ?)", keys)
+    store.executemany(insert("file_keys", FileKey._fields, "REPLACE"), keys)
 
 
 def remove_keys(store: Store, keys: Iterable[FileKey]) -> None:
-    store.executemany("DELETE FROM file_keys WHERE key = ? AND born = ? AND file = ?", (k[:3] for k in keys))
+    store.executemany(
+        "DELETE FROM file_keys WHERE key = ? AND born = ? AND file = ?",
+        ((each.key, each.born, each.file) for each in keys),
+    )
 
 
 def files_with_key(store: Store, key: str, active_at: str | None, without_row: bool) -> Iterable[bytes]:

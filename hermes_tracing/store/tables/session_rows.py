@@ -157,17 +157,20 @@ def with_unread_tools(store: Store, active_since_ns: int | None = None) -> list[
 
 
 def enqueue(store: Store, queue: Queue, session_ids: Iterable[str]) -> None:
-    store.executemany(f"INSERT OR IGNORE INTO {queue} VALUES (?)", ((each,) for each in session_ids))
+    store.executemany(
+        f"INSERT OR IGNORE INTO {queue} (session_id) VALUES (?)", ((each,) for each in session_ids)
+    )
 
 
 def enqueue_children(store: Store, queue: Queue, session_id: str) -> None:
     store.execute(
-        f"INSERT OR IGNORE INTO {queue} SELECT id FROM sessions WHERE claimed_parent_id = ?", (session_id,)
+        f"INSERT OR IGNORE INTO {queue} (session_id) SELECT id FROM sessions WHERE claimed_parent_id = ?",
+        (session_id,),
     )
 
 
 def enqueue_all(store: Store) -> None:
-    store.execute("INSERT OR IGNORE INTO to_judge SELECT id FROM sessions")
+    store.execute("INSERT OR IGNORE INTO to_judge (session_id) SELECT id FROM sessions")
 
 
 def queued(store: Store, queue: Queue) -> list[str]:
@@ -185,4 +188,7 @@ def has_reconstructed_spans(store: Store, session_id: str) -> bool:
 
 def mark_reconstructed(store: Store, session_id: str) -> bool:
     """False if it already was."""
-    return store.execute("INSERT OR IGNORE INTO reconstructed VALUES (?)", (session_id,)).rowcount > 0
+    return (
+        store.execute("INSERT OR IGNORE INTO reconstructed (session_id) VALUES (?)", (session_id,)).rowcount
+        > 0
+    )

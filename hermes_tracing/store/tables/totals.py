@@ -3,58 +3,18 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.edits import Edit, edits_in, label
-from hermes_tracing.model.spans import Span
+from hermes_tracing.model.outcome import Outcome
+from hermes_tracing.model.pricing import spend_of
+from hermes_tracing.model.spans import Span, SpanStart
 from hermes_tracing.model.spend import STORED_FIELDS, TURN_PURPOSE, Spend
 from hermes_tracing.model.values import Attributes
-from hermes_tracing.store.schema import CountedBy, Store
+from hermes_tracing.quirks import quirks_of
+from hermes_tracing.store.schema import UNKNOWN_MINUTE, CountedBy, Store, insert
 from hermes_tracing.util import clock
-from hermes_tracing.version import FIRST_RELEASE
-
-UNKNOWN_MINUTE = -1
-
-_TOKENS = (
-    names.INPUT_TOKENS,
-    names.OUTPUT_TOKENS,
-    names.CACHE_READ_TOKENS,
-    names.CACHE_WRITE_TOKENS,
-    names.REASONING_TOKENS,
-)
-# After these errors the provider may have done the work, and billed it, without telling us how much.
-_CUT_SHORT = (
-    names.INTERRUPTED,
-    names.PROCESS_ENDED,
-    names.INVALID_RESPONSE,
-    "APITimeoutError",
-    "ReadTimeout",
-)
-# The span keeps what the provider said, but a figure above this would overflow every sum that includes it.
-_IMPLAUSIBLE = 10**12
-_ADD_USAGE = f"""
-    INSERT INTO usage VALUES (?, ?, ?, ?, ?, ?{", ?" * len(STORED_FIELDS)})
-    ON CONFLICT (session_id, minute, model, purpose, person, counted_by)
-    DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in STORED_FIELDS)}
-"""
-_ADD_TOOL_USE = """
-    INSERT INTO tool_uses VALUES (?, ?, ?, 1, ?)
-    ON CONFLICT (session_id, counted_by, tool)
-    DO UPDATE SET calls = calls + 1, failures = failures + excluded.failures
-"""
-_ADD_EDIT = "INSERT INTO edits VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-# A turn from the future was stored while the clock ran ahead, and must not outrank the turns after it.
-_ADD_TURN = """
-    UPDATE sessions SET
-        turns = turns + 1,
-        failed_turns = failed_turns + (:error IS NOT NULL AND :error NOT IN (:interrupted, :process_ended)),
-        lacks_auxiliary_spans = lacks_auxiliary_spans OR :is_first_release,
-        last_turn_error = CASE WHEN last_turn_ns BETWEEN :end + 1 AND :now THEN last_turn_error
-        ELSE :error END,
-        last_turn_ns = CASE WHEN last_turn_ns BETWEEN :end + 1 AND :now THEN last_turn_ns ELSE :end END
-    WHERE id = :session
-"""
 
 
 class Charge(NamedTuple):
@@ -62,44 +22,69 @@ class Charge(NamedTuple):
     model: str | None
     purpose: str
     spend: Spend
+    counted_by: CountedBy = CountedBy.HERMES
+    person: str | None = None
 
 
-def add_spans(store: Store, spans: Sequence[Span]) -> None:
-    """Count these spans. The caller passes each one once, after it has stored them and the open ones."""
+class ToolCallRow(NamedTuple):
+    session_id: str
+    start_ns: int
+    span_id: str
+    tool: str
+    duration_ns: int
+    error: str | None
+
+
+ADD_TOOL_CALL = insert("tool_calls", ToolCallRow._fields, "INSERT OR IGNORE")
+_USAGE_KEY = ("session_id", "minute", "model", "purpose", "person", "counted_by")
+_ADD_USAGE = f"""
+    {insert("usage", _USAGE_KEY + STORED_FIELDS)} ON CONFLICT ({", ".join(_USAGE_KEY)})
+    DO UPDATE SET {", ".join(f"{name} = {name} + excluded.{name}" for name in STORED_FIELDS)}
+"""
+_ADD_TOOL_USE = """
+    INSERT INTO tool_uses (session_id, counted_by, tool, calls, failures) VALUES (?, ?, ?, 1, ?)
+    ON CONFLICT (session_id, counted_by, tool)
+    DO UPDATE SET calls = calls + 1, failures = failures + excluded.failures
+"""
+_ADD_EDIT = insert("edits", ("session_id", "counted_by", "at_ns", "person", *Edit._fields))
+# A turn from the future was stored while the clock ran ahead, and must not outrank the turns after it.
+_ADD_TURN = """
+    UPDATE sessions SET
+        turns = turns + 1,
+        failed_turns = failed_turns + :has_failed,
+        lacks_auxiliary_spans = lacks_auxiliary_spans OR :lacks_auxiliary_spans,
+        last_turn_error = CASE WHEN last_turn_ns BETWEEN :end + 1 AND :now THEN last_turn_error
+        ELSE :error END,
+        last_turn_ns = CASE WHEN last_turn_ns BETWEEN :end + 1 AND :now THEN last_turn_ns ELSE :end END
+    WHERE id = :session
+"""
+
+
+def add_spans(store: Store, spans: Sequence[Span]) -> dict[str, Charge]:
+    """Count these spans, and return the model calls' charges by span id.
+
+    The caller passes each span once, after it has stored them and the open ones.
+    """
     turns = _Turns(store, spans)
-    calls, tools = [], []
+    charges, tools = {}, []
     for span in spans:
-        operation = span.operation
+        session_id, operation = span.session_id, span.operation
         if operation == names.CHAT:
-            calls.append(_usage_row(span, turns.around(span)))
+            charges[span.span_id] = _charge_for(span, turns.around(span))
+            add_charge(store, session_id, charges[span.span_id])
         elif operation == names.TOOL:
-            tool = label(span.attributes.get(names.TOOL_NAME)) or ""
+            tool, duration_ns = label(span.attributes.get(names.TOOL_NAME)) or "", span.end_ns - span.start_ns
             tools.append(
-                (
-                    span.session_id,
-                    span.start_ns,
-                    span.span_id,
-                    tool,
-                    span.end_ns - span.start_ns,
-                    span.error_type,
-                )
+                ToolCallRow(session_id, span.start_ns, span.span_id, tool, duration_ns, span.error_type)
             )
             if edits := list(edits_in(span.attributes)):
-                add_edits(
-                    store, span.session_id, CountedBy.US, span.end_ns, _person(turns.around(span)), edits
-                )
+                add_edits(store, session_id, CountedBy.US, span.end_ns, _person(turns.around(span)), edits)
         elif operation == names.TURN:
             _add_turn(store, span)
-    store.executemany(_ADD_USAGE, calls)
-    store.executemany("INSERT OR IGNORE INTO tool_calls VALUES (?, ?, ?, ?, ?, ?)", tools)
-    store.executemany(_ADD_TOOL_USE, ((row[0], CountedBy.US, row[3], row[5] is not None) for row in tools))
-
-
-def charges_by_span(store: Store, spans: Sequence[Span]) -> dict[str, Charge]:
-    """What ``add_spans`` counts for each of the model calls among these."""
-    turns = _Turns(store, spans)
-    rows = ((span, _usage_row(span, turns.around(span))) for span in spans if span.operation == names.CHAT)
-    return {span.span_id: Charge(span.start_ns, row[2], row[3], Spend(*row[6:])) for span, row in rows}
+    store.executemany(ADD_TOOL_CALL, tools)
+    uses = ((call.session_id, CountedBy.US, call.tool, call.error is not None) for call in tools)
+    store.executemany(_ADD_TOOL_USE, uses)
+    return charges
 
 
 def has_traced_work(store: Store, session_id: str) -> bool:
@@ -124,13 +109,13 @@ def traced_edits(store: Store, session_id: str) -> list[Edit]:
     return list(map(Edit._make, store.execute(query, (session_id, CountedBy.HERMES))))
 
 
-def traced_charges(store: Store, session_id: str) -> list[tuple[CountedBy, Charge]]:
+def traced_charges(store: Store, session_id: str) -> list[Charge]:
     """By model and purpose, each at the time of its last call."""
     query = f"""SELECT counted_by, max(minute), model, purpose,
                 {", ".join(f"sum({n})" for n in STORED_FIELDS)}
                 FROM usage WHERE session_id = ? AND counted_by != ? GROUP BY counted_by, model, purpose"""
     return [
-        (CountedBy(by), Charge(minute * clock.MINUTE, model, purpose, Spend(*sums)))
+        Charge(minute * clock.MINUTE, model, purpose, Spend(*sums), CountedBy(by))
         for by, minute, model, purpose, *sums in store.execute(query, (session_id, CountedBy.HERMES))
     ]
 
@@ -142,9 +127,9 @@ def forget_untraced(store: Store, session_id: str) -> None:
         )
 
 
-def add_untraced_charge(store: Store, session_id: str, charge: Charge) -> None:
+def add_charge(store: Store, session_id: str, charge: Charge) -> None:
     minute = UNKNOWN_MINUTE if charge.time_ns is None else charge.time_ns // clock.MINUTE
-    key = (session_id, minute, charge.model or "", charge.purpose, "", CountedBy.HERMES)
+    key = (session_id, minute, charge.model or "", charge.purpose, charge.person or "", charge.counted_by)
     store.execute(_ADD_USAGE, (*key, *charge.spend[: len(STORED_FIELDS)]))
 
 
@@ -176,8 +161,8 @@ class _Turns:
         for (record,) in self._store.execute(
             "SELECT record FROM open_spans WHERE span_id = ?", (span_id,)
         ).fetchall():
-            start = json.loads(record)
-            return start[4], start[7]
+            start = SpanStart(*json.loads(record))
+            return start.parent_span_id, start.attributes
         query = "SELECT parent_span_id, attributes FROM spans WHERE span_id = ?"
         for parent_span_id, attributes in self._store.execute(query, (span_id,)).fetchall():
             with suppress(ValueError):
@@ -195,41 +180,26 @@ def _add_turn(store: Store, span: Span) -> None:
         "end": span.end_ns,
         "error": span.error_type,
         "now": clock.now_ns() + clock.MINUTE,
+        "has_failed": Outcome.of(span.error_type) is Outcome.FAILED,
+        "lacks_auxiliary_spans": quirks_of(span.source.version).lacks_auxiliary_spans,
     }
-    errors = {"interrupted": names.INTERRUPTED, "process_ended": names.PROCESS_ENDED}
     # A turn may be collected before its session's lineage is final.
     store.execute("INSERT OR IGNORE INTO sessions (id) VALUES (?)", (span.session_id,))
-    # The first release made no spans for auxiliary calls, so those are taken from Hermes's records.
-    store.execute(_ADD_TURN, facts | errors | {"is_first_release": span.source.version == FIRST_RELEASE})
+    store.execute(_ADD_TURN, facts)
     if (person := _person(span.attributes)) and (name := label(span.attributes.get(local_names.SENDER_NAME))):
-        store.execute("REPLACE INTO people VALUES (?, ?)", (person, name))
+        store.execute("REPLACE INTO people (id, name) VALUES (?, ?)", (person, name))
 
 
-def _usage_row(span: Span, turn: Attributes) -> tuple[Any, ...]:
-    get = span.attributes.get
-    cost, status, error = get(names.COST_USD), get(names.COST_STATUS), span.error_type
-    priced = isinstance(cost, int | float) and 0 <= cost < _IMPLAUSIBLE
-    metered = _is_count(get(names.INPUT_TOKENS))
+def _charge_for(call: Span, turn: Attributes) -> Charge:
+    get = call.attributes.get
     is_side_question = turn.get(names.TURN_CAUSE) == names.SIDE_QUESTION
-    return (
-        span.session_id,
-        span.start_ns // clock.MINUTE,
-        str(get(names.REQUEST_MODEL, "")),
-        label(get(names.CALL_PURPOSE)) or (names.SIDE_QUESTION if is_side_question else TURN_PURPOSE),
-        _person(turn) or "",
-        # Hermes tries to price exactly the calls that it counts.
-        CountedBy.US if status is None or get(local_names.NOT_IN_HERMES_TOTAL) else CountedBy.BOTH,
-        1,
-        error is not None,
-        error is not None and error not in _CUT_SHORT and not metered,
-        metered,
-        priced,
-        priced and status == "included",
-        *[count if _is_count(count := get(name)) else 0 for name in _TOKENS],
-        cost if priced else 0,
-        0,
+    # Hermes tries to price exactly the calls that it counts.
+    is_only_ours = get(names.COST_STATUS) is None or get(local_names.NOT_IN_HERMES_TOTAL)
+    return Charge(
+        time_ns=call.start_ns,
+        model=str(get(names.REQUEST_MODEL, "")),
+        purpose=label(get(names.CALL_PURPOSE)) or (names.SIDE_QUESTION if is_side_question else TURN_PURPOSE),
+        spend=spend_of(call.attributes),
+        counted_by=CountedBy.US if is_only_ours else CountedBy.BOTH,
+        person=_person(turn),
     )
-
-
-def _is_count(value: object) -> bool:
-    return isinstance(value, int) and 0 <= value < _IMPLAUSIBLE
