@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.product import describe_call, describe_result, steps_of
+from tests.support.product import describe_call, describe_result, entries_of
 
 
 @pytest.mark.parametrize(
@@ -108,6 +108,6 @@ BRIDGED_EDIT = {"name": "skill_manage", "arguments": edit("a", "patch")}
 def test_a_transcript_names_the_tool_behind_tool_call(arguments, is_unwrapped):
     call = {"id": "1", "function": {"name": "tool_call", "arguments": json.dumps(arguments)}}
     result = {"role": "tool", "tool_call_id": "1", "content": '{"success": true}'}
-    (step,) = steps_of([{"role": "assistant", "tool_calls": [call]}, result], Path())
+    (step,) = entries_of([{"role": "assistant", "tool_calls": [call]}, result], Path())
     found = [step.tool.get(key) for key in ("gen_ai.tool.name", "hermes.skill.name", "hermes.tool.changed")]
     assert found == (["skill_manage", "a", True] if is_unwrapped else ["tool_call", None, None])

@@ -8,6 +8,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from hermes_tracing.query.filters import FILTERS, Filter
 from hermes_tracing.util.times import seconds_in
 from hermes_tracing.version import __version__
 
@@ -15,9 +16,7 @@ if TYPE_CHECKING:
     Commands: TypeAlias = argparse._SubParsersAction[argparse.ArgumentParser]
 else:
     Commands = argparse._SubParsersAction
-# Spelled out, so that Hermes does not import our models merely to build its parser.
-TYPES = ("user", "cron", "subagent", "review_agent", "compression_split", "unknown")
-STATUSES = ("ok", "running", "interrupted", "failed", "unknown")
+# Spelled out, so that Hermes does not import the queries merely to build its parser.
 GROUPS = (
     "type",
     "origin",
@@ -148,35 +147,22 @@ def _add_reading_commands(commands: Commands) -> None:
         parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def _add_filters(
-    parser: argparse.ArgumentParser,
-    timed: str,
-    *,
-    tool: str = "sessions that called this tool",
-    skill: str = "sessions that changed this skill",
-    person: str = "sessions in which this person began a turn, and those that they started",
-) -> None:
-    filters = parser.add_argument_group(
-        "filters", "Repeat --type, --platform, --status, --job or --person to allow several."
-    )
-    add = filters.add_argument
-    add("--type", action="append", choices=TYPES, metavar="TYPE", help=", ".join(TYPES))
-    add(
-        "--since", metavar="WHEN", help=f"{timed} from then on: 7d, 12h, yesterday, 15:50 or 2026-05-15T14:30"
-    )
-    add("--until", metavar="WHEN", help=f"{timed} before then; a date includes that day")
-    add(
-        "--active-since",
-        metavar="WHEN",
-        help="sessions that did anything from then on, whenever they started",
-    )
-    add("--platform", action="append", metavar="NAME", help="such as cli, telegram or cron")
-    add("--status", action="append", choices=STATUSES, metavar="STATUS", help=", ".join(STATUSES))
-    add("--job", action="append", metavar="NAME|ID", help="the runs of this cron job, and what they started")
-    add("--person", action="append", metavar="NAME|ID", help=person)
-    add("--search", metavar="TEXT", help="sessions with this text in their title or in a message")
-    add("--tool", metavar="NAME", help=tool)
-    add("--skill", metavar="NAME", help=skill)
+def _add_filters(parser: argparse.ArgumentParser, timed: str, **helps: str) -> None:
+    """``helps`` replace the usual help, by the filter's name."""
+    *repeating, last = (flag_of(each) for each in FILTERS.values() if each.repeats)
+    group = parser.add_argument_group("filters", f"Repeat {', '.join(repeating)} or {last} to allow several.")
+    for each in FILTERS.values():
+        group.add_argument(
+            flag_of(each),
+            action="append" if each.repeats else "store",
+            choices=each.choices or None,
+            metavar=each.metavar,
+            help=helps.get(each.name, each.help.format(timed=timed)),
+        )
+
+
+def flag_of(it: Filter) -> str:
+    return "--" + it.name.replace("_", "-")
 
 
 def _positive(text: str) -> int:

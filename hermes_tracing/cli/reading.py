@@ -8,11 +8,12 @@ from pathlib import Path
 
 from hermes_tracing.cli.homes import existing_home
 from hermes_tracing.cli.main import CommandError, UsageError
+from hermes_tracing.cli.options import flag_of
 from hermes_tracing.cli.render.output import complain
 from hermes_tracing.cli.render.progress import progress
 from hermes_tracing.hermes.home import all_homes, default_home, profile_name
 from hermes_tracing.hermes.session_files import BadFileError, OldFile, read_file
-from hermes_tracing.history.refresh import History, open_history
+from hermes_tracing.history.refresh import History, refresh
 from hermes_tracing.query import lookup
 from hermes_tracing.query.filters import FilterError, Filters, parse_filters
 from hermes_tracing.query.sessions import SessionView, has_sessions
@@ -20,16 +21,26 @@ from hermes_tracing.store.database import StoreError
 
 
 @contextmanager
-def whole_homes(options: argparse.Namespace, *, quietly: bool = False) -> Iterator[list[History]]:
+def whole_homes(
+    options: argparse.Namespace,
+    filters: Filters | None = None,
+    *,
+    about_tools: bool = False,
+    quietly: bool = False,
+) -> Iterator[list[History]]:
+    """``about_tools`` prepares a question about the tool calls or edits in the filters' period."""
     home = existing_home(options)
     with ExitStack() as stack:
         homes = all_homes(home) if options.all_profiles else [home]
-        histories = [stack.enter_context(open_history(each, progress)) for each in homes]
+        histories = [stack.enter_context(refresh(each, progress)) for each in homes]
         for history in () if quietly else histories:
             report_gaps(history)
             if bad := list(history.files.problems().items()):
                 more = f", and so are {len(bad) - 1} more; `backfill` names them" if len(bad) > 1 else ""
                 complain(f"{bad[0][0]} is left out because {bad[0][1]}{more}.")
+        if filters and (about_tools or filters.need_tool_counts):
+            for history in histories:
+                history.count_tool_calls(active_since_ns=filters.since_ns if about_tools else None)
         yield histories
 
 
@@ -39,10 +50,10 @@ def one_session(options: argparse.Namespace) -> Iterator[tuple[History, SessionV
     file = _read(given) if os.path.isfile(given) else None
     home = _home_for(options, file)
     with ExitStack() as stack:
-        history = stack.enter_context(open_history(home, progress))
+        history = stack.enter_context(refresh(home, progress))
         original = file and lookup.original_of(history, file)
         if file and not original:
-            history = stack.enter_context(open_history(home, progress, external=file))
+            history = stack.enter_context(refresh(home, progress, external=file))
         report_gaps(history)
         try:
             session = lookup.by_file(history, original or file) if file else lookup.by_name(history, given)
@@ -50,6 +61,7 @@ def one_session(options: argparse.Namespace) -> Iterator[tuple[History, SessionV
             history, session = _in_another_profile(stack, home, given, error)
         except lookup.NotFoundError as error:
             raise CommandError(str(error)) from error
+        history.count_tool_calls(family_id=session.family_id)
         yield history, session
 
 
@@ -59,7 +71,7 @@ def _in_another_profile(
     for other in all_homes(home):
         with suppress(lookup.NoSuchSessionError, StoreError, OSError):
             if other != home:
-                history = stack.enter_context(open_history(other, progress))
+                history = stack.enter_context(refresh(other, progress))
                 try:
                     session = lookup.by_name(history, given)
                 except lookup.NotFoundError as ambiguity:
@@ -70,7 +82,7 @@ def _in_another_profile(
 
 
 def no_sessions(histories: Sequence[History]) -> str:
-    homes = ", ".join(str(history.home) for history in histories)
+    homes = ", ".join(str(history.path) for history in histories)
     return (
         "No session matches." if any(map(has_sessions, histories)) else f"There are no sessions in {homes}."
     )
@@ -101,6 +113,6 @@ def _home_for(options: argparse.Namespace, file: OldFile | None) -> Path:
 
 def filters_of(options: argparse.Namespace) -> Filters:
     try:
-        return parse_filters(vars(options), lambda name: "--" + name.replace("_", "-"))
+        return parse_filters(vars(options), flag_of)
     except FilterError as error:
         raise UsageError(str(error)) from error

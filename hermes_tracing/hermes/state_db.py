@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from hermes_tracing.hermes import transcripts
+from hermes_tracing.hermes.ids import cron_job_of, cron_job_of_request
 from hermes_tracing.hermes.transcripts import Message, Opening
 
 _TEXTS = ("id", "source", "parent_session_id", "end_reason", "model", "cost_status", "user_id")
@@ -23,7 +24,16 @@ _COUNTS = (
     "reasoning_tokens",
 )
 _STARTER = ("user_id", "display_name", "chat_id", "chat_type", "thread_id")
-_MESSAGE = ("role", "content", "tool_calls", "tool_call_id", "timestamp", "finish_reason", "compacted")
+_MESSAGE = (
+    "role",
+    "content",
+    "tool_calls",
+    "tool_call_id",
+    "timestamp",
+    "finish_reason",
+    "compacted",
+    "active",
+)
 # How Hermes stores content that is a list of parts.
 _ENCODED_CONTENT = "\0json:"
 _COPYING_SECONDS = 2
@@ -84,6 +94,7 @@ class StateRow(NamedTuple):
     config: dict[str, Any]
     tasks: tuple[TaskUsage, ...] = ()
     """From Hermes 0.19: the spend by model, and that of auxiliary calls, which the row leaves out."""
+    cron_job: str | None = None
 
     @property
     def usage(self) -> TaskUsage:
@@ -288,6 +299,14 @@ class StateDb:
             return {name: str(value) for name, value in facts.items() if value}
         return {}
 
+    def cron_job_of(self, session_id: str) -> str | None:
+        """A gateway that runs every session gives a cron run an id that does not name its job."""
+        if not session_id.startswith("local-"):
+            return cron_job_of(session_id)
+        first = "target_session_id = ? ORDER BY rowid LIMIT 1"
+        requests = self._select("session_admissions", ["request_id"], first, session_id)
+        return next((cron_job_of_request(request_id) for (request_id,) in requests), None)
+
     def _rows(self, condition: str, *parameters: str) -> list[StateRow]:
         if not (present := self._present("sessions")):
             return []
@@ -298,8 +317,10 @@ class StateDb:
         found = [values for values in self._execute(self._row_query + condition, *parameters) if values[0]]
         tasks = self._tasks([values[0] for values in found]) if found else {}
         return [
-            StateRow._make((*values[:-1], self._config(values[-1]), tuple(tasks.get(values[0], ()))))
-            for values in found
+            StateRow._make(
+                (key, *values, self._config(config), tuple(tasks.get(key, ())), self.cron_job_of(key))
+            )
+            for key, *values, config in found
         ]
 
     def _tasks(self, session_ids: Sequence[str]) -> dict[str, list[TaskUsage]]:

@@ -1,6 +1,7 @@
-"""Summarise a list of messages from a file or from state.db. Message text is only returned as digests."""
+"""Read a list of messages from a file or from state.db, as entries or as digests."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from hashlib import blake2b
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -17,8 +18,10 @@ from hermes_tracing.hermes.tool_results import (
 from hermes_tracing.model.edits import edited_skill
 from hermes_tracing.model.names import ERROR_TYPE, SKILL_EDITED, TOOL_NAME
 from hermes_tracing.model.values import Attributes
+from hermes_tracing.util.clock import SECOND
 
 Message = dict[str, Any]
+PROMPT, REPLY, TOOL, SUMMARY = "user", "assistant", "tool", "summary"
 
 OPENING_MESSAGES = 16
 """Compression keeps a few messages ahead of its summary, so the summary is among these."""
@@ -29,6 +32,7 @@ _REVIEW_KINDS = {"consider saving": "memory", "update the skill": "skills", "upd
 # The last label starts an existing message into which Hermes has merged the summary.
 _SUMMARY_LABELS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY", "[PRIOR CONTEXT")
 _KEPT_REPLIES = 64
+_LATEST_SECONDS = 9e9
 _DIGESTED_CHARACTERS = 2000
 
 
@@ -42,16 +46,28 @@ class Opening(NamedTuple):
     """A user message follows a finished answer. That never happens in a subagent's transcript."""
 
 
-class Step(NamedTuple):
-    """A prompt, or a tool call."""
+@dataclass(slots=True, eq=False)
+class Entry:
+    """A message, or a tool call together with its result."""
 
+    role: str
+    """Hermes's own, or ``summary`` for the summary that compression wrote."""
     key: str
-    """Equal in every copy of the message."""
-    time: float | None
-    tool: Attributes | None
+    """Equal in every copy of the entry."""
+    time_ns: int | None
+    text: str = ""
+    """For a tool call, its result."""
+    tool_name: str | None = None
+    """As the model gave it, which makes it content."""
     arguments: object = None
-    answered_at: float | None = None
+    tool: Attributes | None = None
+    """What the span of this tool call would say."""
+    answered_ns: int | None = None
     """For a prompt, the time of the model's first reply."""
+    is_copy: bool = False
+    """It repeats a message of the parent, or one that compaction kept."""
+    is_compacted: bool = False
+    is_undone: bool = False
 
 
 def text_of(message: Message) -> str:
@@ -102,15 +118,17 @@ def replies_after_summary(messages: Iterable[Message]) -> list[str]:
 
 def goals_of(messages: Iterable[Message]) -> list[str]:
     """Digests of the delegated goals. Each goal becomes a subagent's first prompt, word for word."""
-    goals = []
-    for message in messages:
-        if message.get("tool_calls"):
-            for _, tool, arguments in calls_in(message):
-                if tool == "delegate_task":
-                    given = parse_arguments(arguments)
-                    tasks = given["tasks"] if isinstance(given.get("tasks"), list) else []
-                    goals += [task.get("goal") for task in (given, *tasks) if isinstance(task, dict)]
-    return sorted({digest(goal) for goal in goals if isinstance(goal, str)})
+    calls = (call for message in messages if message.get("tool_calls") for call in calls_in(message))
+    return sorted({goal for _, tool, arguments in calls for goal in goals_in(tool, arguments)})
+
+
+def goals_in(tool: str | None, arguments: object) -> set[str]:
+    if tool != "delegate_task":
+        return set()
+    given = parse_arguments(arguments)
+    tasks = given["tasks"] if isinstance(given.get("tasks"), list) else []
+    goals = (task.get("goal") for task in (given, *tasks) if isinstance(task, dict))
+    return {digest(goal) for goal in goals if isinstance(goal, str)}
 
 
 def turn_digests(messages: Iterable[Message]) -> list[str]:
@@ -156,40 +174,46 @@ def is_answer(message: Message) -> bool:
     return message.get("role") == "assistant" and not message.get("tool_calls") and not is_cut_off
 
 
-def steps_of(messages: Iterable[Message], home: Path) -> list[Step]:
-    steps: list[Step] = []
+def entries_of(messages: Iterable[Message], home: Path) -> list[Entry]:
+    entries: list[Entry] = []
+    prompt = None
     # Some providers give several calls the same id. Their results come in the order of the calls.
-    unanswered: dict[str, list[Step]] = {}
+    unanswered: dict[str, list[Entry]] = {}
     for message in messages:
-        role, time = message.get("role"), message.get("timestamp")
-        time = time if isinstance(time, int | float) else None
-        if role == "user" and not is_summary(message):
-            steps.append(Step(digest(text_of(message)), time, None))
-        elif role == "tool" and (waiting := unanswered.get(str(message.get("tool_call_id") or ""))):
-            _add_result(waiting.pop(0), text_of(message), home)
-        elif role == "assistant":
-            if steps and not steps[-1].tool and steps[-1].answered_at is None:
-                steps[-1] = steps[-1]._replace(answered_at=time)
-            asked: dict[str, list[Step]] = {}
+        role, text, time = str(message.get("role")), text_of(message), message.get("timestamp")
+        if role == TOOL and (waiting := unanswered.get(str(message.get("tool_call_id") or ""))):
+            _add_result(waiting.pop(0), text, home)
+            continue
+        time_ns = int(time * SECOND) if isinstance(time, int | float) and 0 < time < _LATEST_SECONDS else None
+        kind, first = SUMMARY if is_summary(message) else role, len(entries)
+        if text.strip() or role == PROMPT:
+            entries.append(Entry(kind, f"{kind} {digest(text)}", time_ns, text))
+        if kind == PROMPT:
+            prompt = entries[-1]
+        elif role == REPLY:
+            if prompt and prompt.answered_ns is None:
+                prompt.answered_ns = time_ns
+            asked: dict[str, list[Entry]] = {}
             for call_id, name, arguments in calls_in(message):
                 tool = safe_tool_name(name)
                 # The key leaves out the arguments, because compression shortens them in its copy.
-                step = Step(
-                    f"{tool} {call_id}", time, describe_call(tool, call_id or None, arguments), arguments
-                )
-                steps.append(step)
-                asked.setdefault(call_id, []).append(step)
+                call = describe_call(tool, call_id or None, arguments)
+                entries.append(Entry(TOOL, f"{tool} {call_id}", time_ns, "", name, arguments, call))
+                asked.setdefault(call_id, []).append(entries[-1])
             unanswered |= asked
-    return steps
+        for entry in entries[first:]:
+            entry.is_compacted = bool(message.get("compacted"))
+            entry.is_undone = message.get("active") == 0 and not entry.is_compacted
+    return entries
 
 
-def _add_result(step: Step, result: str, home: Path) -> None:
-    assert step.tool
-    tool = step.tool[TOOL_NAME]
-    step.tool.update(describe_result(tool, result))
-    step.tool.update(describe_edit(tool, step.arguments, result, ERROR_TYPE in step.tool, home))
-    if skill := edited_skill(step.tool):
-        step.tool[SKILL_EDITED] = skill
+def _add_result(call: Entry, result: str, home: Path) -> None:
+    assert call.tool
+    call.text, tool = result, call.tool[TOOL_NAME]
+    call.tool.update(describe_result(tool, result))
+    call.tool.update(describe_edit(tool, call.arguments, result, ERROR_TYPE in call.tool, home))
+    if skill := edited_skill(call.tool):
+        call.tool[SKILL_EDITED] = skill
 
 
 def is_summary(message: Message) -> bool:

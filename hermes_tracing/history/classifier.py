@@ -8,14 +8,14 @@ from hermes_tracing.hermes.home import path_of
 from hermes_tracing.hermes.session_files import Body, FileKeys, OldFile, parse_time
 from hermes_tracing.hermes.state_db import StateDb, StateRow
 from hermes_tracing.hermes.transcripts import Opening
-from hermes_tracing.history.index import replays
-from hermes_tracing.history.index.file_index import ID, FileIndex
+from hermes_tracing.history.files import Files
 from hermes_tracing.history.rules import file_rules, row_rules
+from hermes_tracing.history.rules.keys import ID, replayed_by
 from hermes_tracing.history.rules.verdicts import OVERWRITER_SUFFIX, time_in_id
 from hermes_tracing.model.lineage import EVIDENCE, Lineage, Provenance, SessionType
 from hermes_tracing.model.values import clean_text
+from hermes_tracing.store.reading import sessions
 from hermes_tracing.store.schema import Store
-from hermes_tracing.store.tables import session_rows
 from hermes_tracing.util import clock
 
 
@@ -71,7 +71,7 @@ class Records:
 
 
 class Classifier:
-    def __init__(self, store: Store, database: StateDb, files: FileIndex) -> None:
+    def __init__(self, store: Store, database: StateDb, files: Files) -> None:
         self._store = store
         self._database = database
         self._files = files
@@ -92,7 +92,7 @@ class Classifier:
                 records.is_last_turn_only = not file.stamp or _is_stamped_as_a_replay(file)
             elif owners:
                 (records.overwritten_by,) = owners
-        if records.is_overwriter and session_rows.is_traced(self._store, records.files[0].held_id):
+        if records.is_overwriter and sessions.is_traced(self._store, records.files[0].held_id):
             return None  # the reviews of a traced session are known under their own ids
         return records if records.row or records.files else None
 
@@ -116,8 +116,8 @@ class Classifier:
             has_row = self._database.row(file.named_id)
             review = None if has_row else file_rules.judge_mismatch(file, file.body, is_recorded)
             return {clean_text(file.named_id): review} if review else {file.held_id: None}
-        if replays.replayed_by(file) and not self._database.row(file.held_id):
-            review = file_rules.judge_replay(file, replays.originals(self._store, file))
+        if replayed_by(file) and not self._database.row(file.held_id):
+            review = file_rules.judge_replay(file, self._files.replayed_in(file))
             if review:
                 return {file.held_id: review}
         review = file_rules.judge_last_turn(file, file.body, is_recorded)
@@ -167,7 +167,7 @@ class Classifier:
         # A summary in a file may come from compaction within the same session. Only state.db shows that.
         body = self._body_of(row) if row.parent_id is None else None
         if body and body.exchange and not body.has_summary:
-            return Opening._make(body[:4])
+            return Opening(body.prompt, body.exchange, body.has_summary, body.is_dialogue)
         return self._database.opening(row)
 
     def goals(self, row: StateRow) -> list[str]:

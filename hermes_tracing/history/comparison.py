@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from hermes_tracing.hermes.ids import cron_job_of
 from hermes_tracing.hermes.state_db import StateDb, StateRow
 from hermes_tracing.history.rules.row_rules import judge_row
 from hermes_tracing.model import local_names, names
@@ -16,8 +15,10 @@ from hermes_tracing.model.spans import Span
 from hermes_tracing.model.spend import REVIEW_PURPOSE, TURN_PURPOSE, add_up
 from hermes_tracing.recording.collect import collect
 from hermes_tracing.store.database import StoreError, read_store
+from hermes_tracing.store.reading.sessions import is_running
+from hermes_tracing.store.reading.spans import spans_of_session
 from hermes_tracing.store.schema import Store
-from hermes_tracing.store.tables import span_rows, totals
+from hermes_tracing.store.tables import totals
 from hermes_tracing.util import clock
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import warn_once
@@ -88,7 +89,7 @@ def compare(folder: Folder, database: StateDb, since_ns: int) -> Comparison:
     found = []
     with read_store(folder) as store:
         for session in sessions:
-            spans = span_rows.spans_of_session(store, session.id)
+            spans = spans_of_session(store, session.id)
             # Another release of ours had other gaps, which this one cannot judge.
             if not spans or any(span.source.version != __version__ for span in spans):
                 continue
@@ -125,7 +126,7 @@ def _wrong_lineage(session: _Traced, row: StateRow, database: StateDb) -> Proble
         yield "The session type is wrong", f"we recorded {session.type}, and state.db shows {kind}"
     elif verdict.parent_id != session.parent_id:
         yield "The parent is wrong", f"we recorded {session.parent_id}, and state.db has {verdict.parent_id}"
-    elif kind is SessionType.CRON and (job := cron_job_of(row.id)) not in (None, session.cron_job):
+    elif kind is SessionType.CRON and (job := row.cron_job) not in (None, session.cron_job):
         yield "The cron job is wrong", f"we recorded {session.cron_job}, and state.db has {job}"
 
 
@@ -143,7 +144,7 @@ def _is_wholly_traced(
     store: Store, row: StateRow, session: Span, turns: Sequence[Span], database: StateDb
 ) -> bool:
     """False if the session is in a turn, was killed in one, or has had one that ran without the plugin."""
-    if store.execute("SELECT 1 FROM open_spans WHERE session_id = ?", (row.id,)).fetchone():
+    if is_running(store, row.id):
         return False
     if any(turn.error_type == names.PROCESS_ENDED for turn in turns):
         return False

@@ -1,21 +1,18 @@
 """Open a home with its store up to date: journals collected, and Hermes's records classified."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from hermes_tracing.config.reading import read_home_config
-from hermes_tracing.config.settings import Settings
-from hermes_tracing.hermes.jobs import Job, read_jobs
 from hermes_tracing.hermes.session_files import OldFile
 from hermes_tracing.hermes.state_db import StateDb, StateDbError
-from hermes_tracing.history.classifier import Classifier
+from hermes_tracing.history.home import Home
 from hermes_tracing.history.index.file_index import FileIndex
 from hermes_tracing.history.index.judging import judge_queued
 from hermes_tracing.history.index.placing import place_queued
 from hermes_tracing.history.index.scan import Scan
+from hermes_tracing.history.index.tool_counts import count_tool_calls
 from hermes_tracing.recording.collect import collect_for_command
 from hermes_tracing.store.database import (
     StoreError,
@@ -25,68 +22,60 @@ from hermes_tracing.store.database import (
     read_store,
 )
 from hermes_tracing.store.folding import fold_if_due
+from hermes_tracing.store.reading import sessions
 from hermes_tracing.store.schema import Store
 from hermes_tracing.util.files import require_own
 from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.progress import Progress, in_batches, silently
+from hermes_tracing.util.progress import Progress, silently
 
 
-class History:
-    """Every session of one home. ``store`` may be a private copy, so spans are read through ``spans``."""
+class History(Home):
+    """A home together with the means to update its store. Its connection writes only within ``writing``."""
+
+    files: FileIndex
 
     def __init__(
         self,
-        home: Path,
+        path: Path,
         connections: ExitStack,
         store: Store,
         database: StateDb,
         progress: Progress,
         external: OldFile | None = None,
     ) -> None:
-        self.home = home
-        self.folder = Folder(home)
-        self._connections = connections
-        self.store = store
-        self.database = database
+        self.folder = Folder(path)
+        files = FileIndex(store, path, external)
+        super().__init__(
+            path, store, database, files, lambda: connections.enter_context(read_store(self.folder))
+        )
         self.progress = progress
-        self.files = FileIndex(store, home, external)
-        self.classifier = Classifier(store, database, self.files)
-        self.person_names: dict[str, str | None] = {}
-        self.notes: list[str] = []
-        """Why the answers may be incomplete."""
         self.incomplete: str | None = None
         """Why nothing may be made final: the store could not be written, or state.db could not be read."""
 
-    @cached_property
-    def spans(self) -> Store:
-        return self._connections.enter_context(read_store(self.folder))
-
-    @cached_property
-    def settings(self) -> Settings:
-        return read_home_config(self.home).settings
-
-    @cached_property
-    def jobs(self) -> dict[str, Job]:
-        return read_jobs(self.home)
-
-    def titles(self, session_ids: Sequence[str]) -> dict[str, str]:
-        """Titles are content, so they are read from Hermes each time and never stored."""
-        titles: dict[str, str] = {}
-        with suppress(StateDbError):
-            for batch in in_batches(session_ids, "Reading titles", silently):
-                titles |= self.database.titles(batch)
-        return titles
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        self.store.execute("PRAGMA query_only = OFF")
+        try:
+            yield
+        finally:
+            self.store.execute("PRAGMA query_only = ON")
 
     def update(self, *, thorough: bool = False) -> None:
-        scan = Scan(self.home, self.store, self.database, self.files, self.progress)
+        scan = Scan(self.path, self.store, self.database, self.files, self.progress)
         scan.run(thorough=thorough)
         self.notes += scan.notes
         judge_queued(self.store, self.classifier, self.database, self.progress)
-        place_queued(self.store, self.progress)
+        place_queued(self.store, self.database, self.progress)
+
+    def count_tool_calls(self, *, family_id: str | None = None, active_since_ns: int | None = None) -> None:
+        """Call this before asking about tools or edits. By default, it covers every session."""
+        if unread := sessions.with_unread_tools(self.store, family_id, active_since_ns):
+            with self.writing():
+                count_tool_calls(self, unread, self.progress)
 
 
 @contextmanager
-def open_history(
+def refresh(
     home: Path, progress: Progress = silently, *, thorough: bool = False, external: OldFile | None = None
 ) -> Iterator[History]:
     """``external`` is a file from elsewhere, judged as if it had replaced its namesake in the home."""
@@ -100,9 +89,10 @@ def open_history(
         with ExitStack() as attempt:
             store = attempt.enter_context((private_copy if private else open_store)(folder, progress))
             history = History(home, stack, store, database, progress, external)
-            history.update(thorough=thorough)
-            if not private:
-                fold_if_due(folder, store, progress)
+            with history.writing():
+                history.update(thorough=thorough)
+                if not private:
+                    fold_if_due(folder, store, progress)
             stack.push(attempt.pop_all())
         return history
 

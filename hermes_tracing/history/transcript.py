@@ -1,93 +1,73 @@
-"""What an old session did itself: its prompts and tool calls, without those copied from its parent."""
+"""A session's messages, from state.db and its files together, with those that are not its own marked."""
 
-from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 
 from hermes_tracing.hermes import transcripts
 from hermes_tracing.hermes.session_files import BadFileError, read_messages
-from hermes_tracing.hermes.state_db import StateDb
-from hermes_tracing.hermes.transcripts import Step
+from hermes_tracing.hermes.transcripts import PROMPT, SUMMARY, Entry, entries_of
 from hermes_tracing.history.classifier import Records
-from hermes_tracing.history.refresh import History
-from hermes_tracing.history.rules.copies import Originals, without_repeats
+from hermes_tracing.history.home import Home
+from hermes_tracing.history.rules.copies import mark_copies, merged
 from hermes_tracing.model.lineage import SessionType
-from hermes_tracing.store.tables import session_rows
-from hermes_tracing.util import clock
+from hermes_tracing.store.reading import sessions
 
 # Without a limit, a long chain of sessions that have no messages would take quadratic time.
 _GENERATIONS_SEARCHED = 8
-_LATEST_SECONDS = 9e9
 # A stamp does not say whether a conversation under a parent is a branch. Assuming that it is does no harm.
 _MAY_BEGIN_WITH_A_COPY = (None, SessionType.USER, SessionType.COMPRESSION_SPLIT)
 
 
-def own_steps(history: History, session_id: str) -> list[Step]:
-    records = history.classifier.records_of(session_id)
-    if records is None:
-        return []
-    steps = _recorded_steps(records, history.database)
-    original = None if records.is_last_turn_only else copied_from(history, session_id)
-    if original is None:
-        return steps
-    originals = Originals(_recorded_steps(original, history.database))
-    own: list[Step] = []
-    for step in steps:
-        # People repeat themselves, so a prompt counts as a copy only until something new has happened.
-        if not ((step.tool or not own) and originals.claim(step)):
-            own.append(step)
-    return own
+class Transcript:
+    """The text is not masked. Raises StateDbError if state.db cannot be read."""
+
+    def __init__(self, home: Home, session_id: str) -> None:
+        records = home.classifier.records_of(session_id)
+        replayed, entries = _recorded(home, records) if records else ([], [])
+        original = copied_from(home, session_id) if records and not records.is_last_turn_only else None
+        if original or any(entry.is_compacted or entry.role == SUMMARY for entry in entries):
+            mark_copies(entries, _recorded(home, original)[1] if original else ())
+        self.entries = [replace(entry, is_copy=True) for entry in replayed] + entries
+
+    def own(self) -> list[Entry]:
+        """What the session did itself, each thing once. That includes what was later undone."""
+        return [entry for entry in self.entries if not entry.is_copy]
+
+    def steps(self) -> list[Entry]:
+        """Its own prompts and tool calls. A split that began in mid-turn gets an empty prompt first."""
+        steps = [entry for entry in self.own() if entry.tool or entry.role == PROMPT]
+        return [Entry(PROMPT, "", steps[0].time_ns), *steps] if steps and steps[0].tool else steps
 
 
-def in_turns(steps: Iterable[Step]) -> Iterator[Step]:
-    """The steps, always beginning with a prompt. One is added for a split that began in mid-turn."""
-    for index, step in enumerate(steps):
-        if step.tool and not index:
-            yield step._replace(tool=None)
-        yield step
-
-
-def time_of(step: Step) -> int | None:
-    return int(step.time * clock.SECOND) if step.time and 0 < step.time < _LATEST_SECONDS else None
-
-
-def copied_from(history: History, session_id: str) -> Records | None:
+def copied_from(home: Home, session_id: str) -> Records | None:
     """The nearest ancestor that has a transcript, along a line of branches and splits."""
-    row = session_rows.read(history.store, session_id)
+    row = sessions.read(home.store, session_id)
     for _ in range(_GENERATIONS_SEARCHED):
-        if not row or row["is_top"] or session_rows.lineage_in(row).type not in _MAY_BEGIN_WITH_A_COPY:
+        if not (row and row.parent_id) or row.is_top or row.lineage.type not in _MAY_BEGIN_WITH_A_COPY:
             break
-        records = history.classifier.records_of(row["parent_id"])
+        records = home.classifier.records_of(row.parent_id)
         if records and (records.files or (records.row and records.row.message_count)):
             return records
-        row = session_rows.read(history.store, row["parent_id"])
+        row = sessions.read(home.store, row.parent_id)
     return None
 
 
-def _recorded_steps(records: Records, database: StateDb) -> list[Step]:
-    """Merge state.db and the files. Compression shortens one or the other, depending on the release."""
-    messages = database.messages(records.session_id) if records.row else []
-    steps = transcripts.steps_of(messages, database.home)
-    if any(message["compacted"] for message in messages):
-        # Compaction in place writes the messages that it keeps a second time.
-        steps = without_repeats(steps)
+def _recorded(home: Home, records: Records) -> tuple[list[Entry], list[Entry]]:
+    """What a review replayed, and all the rest.
+
+    Compression shortens state.db or the file, depending on the release, so both are read.
+    """
+    replayed = []
+    entries = entries_of(home.database.messages(records.session_id) if records.row else [], home.path)
     for file in records.files:
         with suppress(BadFileError):
-            seen = Originals(steps)
-            is_only_record = not steps
-            for step in _steps_in_file(records, file.path, database.home):
-                if is_only_record or (step.tool and not seen.claim(step)):
-                    steps.append(step)
-    return steps
-
-
-def _steps_in_file(records: Records, path: str, home: Path) -> list[Step]:
-    messages = read_messages(path)
-    if records.is_last_turn_only or records.overwritten_by:
-        prompts = transcripts.prompt_positions(messages)
-        review = transcripts.review_position(messages, prompts)
-        if records.is_last_turn_only:
-            messages = messages[review if review is not None else max(prompts, default=len(messages)) :]
-        else:
-            messages = messages[:review]
-    return transcripts.steps_of(messages, home)
+            messages = read_messages(file.path)
+            prompts = transcripts.prompt_positions(messages)
+            review = transcripts.review_position(messages, prompts)
+            if records.is_last_turn_only:
+                start = max(prompts, default=len(messages)) if review is None else review
+                replayed, messages = entries_of(messages[:start], home.path), messages[start:]
+            elif records.overwritten_by:
+                messages = messages[:review]
+            entries = merged(entries, entries_of(messages, home.path))
+    return replayed, entries

@@ -73,6 +73,9 @@ class Lineage(NamedTuple):
         """It comes from Hermes's records. Later turns of the session may have been traced."""
         return self.provenance is not Provenance.TRACED
 
+    def agrees_with(self, other: "Lineage") -> bool:
+        return (self.type, self.parent_id) == (other.type, other.parent_id)
+
 
 class NewerFormatError(Exception):
     """Something on disk was written by a later release, so we leave it alone."""

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from hermes_tracing.hermes.state_db import StateDbError
-from hermes_tracing.history.refresh import History
+from hermes_tracing.history.home import Home
 from hermes_tracing.history.rules.verdicts import BRANCH
 from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.query.sessions import SessionView
@@ -11,7 +11,7 @@ from hermes_tracing.query.sessions import SessionView
 _CONTINUATIONS_SEARCHED = 20
 
 
-def caption(history: History, session: SessionView) -> str | None:
+def caption(home: Home, session: SessionView) -> str | None:
     """Its job's name, its title, or else its first prompt, which for a subagent is its goal."""
     if session.type == SessionType.CRON and session.job and session.job.name:
         return session.job.name
@@ -19,17 +19,17 @@ def caption(history: History, session: SessionView) -> str | None:
     if session.title or begins_with_a_copy or not session.has_row:
         return session.title
     with suppress(StateDbError):
-        return history.database.first_prompt(session.id)
+        return home.database.first_prompt(session.id)
     return None
 
 
-def family_caption(history: History, top: SessionView) -> str | None:
+def family_caption(home: Home, top: SessionView) -> str | None:
     """Hermes may give a conversation its title only after it has been compressed."""
     if top.title or top.type == SessionType.CRON:
-        return caption(history, top)
+        return caption(home, top)
     query = """SELECT id FROM sessions WHERE family_id = ? AND +type = 'compression_split' AND origin = ?
                ORDER BY +start_ns LIMIT ?"""
-    found = history.store.execute(query, (top.family_id, top.type, _CONTINUATIONS_SEARCHED))
+    found = home.store.execute(query, (top.family_id, top.type, _CONTINUATIONS_SEARCHED))
     later = [session_id for (session_id,) in found]
-    titles = history.titles(later)
-    return next((titles[each] for each in later if each in titles), None) or caption(history, top)
+    titles = home.titles(later)
+    return next((titles[each] for each in later if each in titles), None) or caption(home, top)

@@ -7,19 +7,19 @@ from typing import NamedTuple
 from hermes_tracing.config.settings import Settings
 from hermes_tracing.hermes.state_db import StateDbError
 from hermes_tracing.history.classifier import is_misnamed
-from hermes_tracing.history.refresh import History
+from hermes_tracing.history.home import Home
 from hermes_tracing.history.rules.verdicts import BRANCH
 from hermes_tracing.history.transcript import copied_from
 from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.model.values import Json
 from hermes_tracing.query import families, sessions
-from hermes_tracing.query.changes import ChangeCount, change_counts
-from hermes_tracing.query.failures import FailedTurn, failed_turns, jobs_own_error
+from hermes_tracing.query.activity.changes import ChangeCount, change_counts
+from hermes_tracing.query.activity.failures import FailedTurn, failed_turns, jobs_own_error
+from hermes_tracing.query.activity.tools import ToolTotal, tools_of
 from hermes_tracing.query.forms import Total, cost_source_note
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.query.tools import ToolTotal, tools_of
+from hermes_tracing.store.reading.sessions import has_reconstructed_spans
 from hermes_tracing.store.schema import Delivery
-from hermes_tracing.store.tables import session_rows
 
 
 class StarterKind(StrEnum):
@@ -73,42 +73,42 @@ class Details(NamedTuple):
         }
 
 
-def details(history: History, session: SessionView) -> Details:
-    ancestors = list(sessions.ancestors(history, session))
+def details(home: Home, session: SessionView) -> Details:
+    ancestors = list(sessions.ancestors(home, session))
     family, scheduled_by = (
-        families.family_total(history, session.family_id),
+        families.family_total(home, session.family_id),
         [session, *ancestors][-1].scheduled_by,
     )
-    notes = [*_notes(history, session), cost_source_note(family.spend)]
-    if error := jobs_own_error(history, session):
+    notes = [*_notes(home, session), cost_source_note(family.spend)]
+    if error := jobs_own_error(home, session):
         notes.insert(0, f"Hermes recorded this error for the run: {error}")
     return Details(
         session,
         ancestors,
-        starter_of(history, [session, *ancestors]),
-        families.children(history, session),
-        sessions.session(history, scheduled_by) if scheduled_by else None,
-        change_counts(history, [session])[session.id],
-        tools_of(history, session),
-        failed_turns(history, session),
+        starter_of(home, [session, *ancestors]),
+        families.children(home, session),
+        sessions.session(home, scheduled_by) if scheduled_by else None,
+        change_counts(home, [session])[session.id],
+        tools_of(home, session),
+        failed_turns(home, session),
         family,
-        trace_url(history, session),
+        trace_url(home, session),
         list(filter(None, notes)),
     )
 
 
-def trace_url(history: History, session: SessionView) -> str | None:
+def trace_url(home: Home, session: SessionView) -> str | None:
     """``None`` unless there is a sign of a back end in which the link could open."""
-    settings = history.settings
+    settings = home.settings
     # Spans are sent in order, so if any was ever sent, the oldest was.
-    oldest = history.spans.execute("SELECT delivery FROM spans ORDER BY seq LIMIT 1").fetchall()
+    oldest = home.spans.execute("SELECT delivery FROM spans ORDER BY seq LIMIT 1").fetchall()
     has_back_end = (
         settings.endpoint or settings.jaeger_url != Settings.jaeger_url or oldest == [(Delivery.SENT,)]
     )
     return settings.trace_url(session.trace_id) if session.trace_id and has_back_end else None
 
 
-def starter_of(history: History, chain: Sequence[SessionView]) -> Starter:
+def starter_of(home: Home, chain: Sequence[SessionView]) -> Starter:
     """``chain`` is a session followed by its ancestors."""
     top = chain[-1]
     if top.job:
@@ -121,7 +121,7 @@ def starter_of(history: History, chain: Sequence[SessionView]) -> Starter:
     # A gateway may record the person only on a later session of the conversation.
     for each in reversed(chain):
         try:
-            facts = history.database.starter(each.id) if each.has_row else {}
+            facts = home.database.starter(each.id) if each.has_row else {}
         except StateDbError:
             break
         if "user_id" in facts or "chat_id" in facts:
@@ -134,10 +134,10 @@ def starter_of(history: History, chain: Sequence[SessionView]) -> Starter:
     return Starter(StarterKind.UNKNOWN, top.platform, {})
 
 
-def _notes(history: History, session: SessionView) -> Iterator[str]:
-    records = history.classifier.records_of(session.id)
+def _notes(home: Home, session: SessionView) -> Iterator[str]:
+    records = home.classifier.records_of(session.id)
     if records and records.overwritten_by:
-        review = sessions.session(history, records.overwritten_by)
+        review = sessions.session(home, records.overwritten_by)
         did = "overwrote" if review and review.lineage.type else "may have overwritten"
         counted_as = f"counted as {review.id}" if review else "not counted as its own"
         yield f"A review {did} its file. That last turn is {counted_as}."
@@ -148,9 +148,9 @@ def _notes(history: History, session: SessionView) -> Iterator[str]:
             yield f"{file.name} holds this session, because Hermes kept writing to it after /new or /resume."
     if not session.lineage.is_reconstructed:
         return
-    if _may_begin_with_a_copy(session) and copied_from(history, session.id) is None:
+    if _may_begin_with_a_copy(session) and copied_from(home, session.id) is None:
         yield "Its parent's messages are gone, so tool calls that it copied from them count as its own."
-    is_in_trace = session.has_traced_turns or session_rows.has_reconstructed_spans(history.store, session.id)
+    is_in_trace = session.has_traced_turns or has_reconstructed_spans(home.store, session.id)
     if session.trace_id and not is_in_trace:
         yield "Its turns are not in the trace until `backfill --export` sends them."
 

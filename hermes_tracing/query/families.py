@@ -2,18 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from hermes_tracing.history.refresh import History
+from hermes_tracing.history.home import Home
+from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.model.spend import Spend, add_up
 from hermes_tracing.model.values import Json
 from hermes_tracing.query import sessions
-from hermes_tracing.query.calls import Call, calls_of
-from hermes_tracing.query.changes import ChangeCount, change_counts
-from hermes_tracing.query.charges import SUMS, charges
+from hermes_tracing.query.activity.calls import Call, calls_of
+from hermes_tracing.query.activity.changes import ChangeCount, change_counts
 from hermes_tracing.query.filters import IS_RUNNING
 from hermes_tracing.query.forms import Total
 from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.query.spend.charges import SUMS, charges
+from hermes_tracing.query.sql import Sql
+
+AnyHome = TypeVar("AnyHome", bound=Home)
 
 
 class Member(NamedTuple):
@@ -29,40 +33,38 @@ class Member(NamedTuple):
         return entry if self.calls is None else entry | {"calls": [call.to_json() for call in self.calls]}
 
 
-def members(history: History, family_id: str, *, with_calls: bool = False) -> list[Member]:
+def members(home: Home, family_id: str, *, with_calls: bool = False) -> list[Member]:
     """Depth first. If the root is no longer on record, each of its children has depth 0."""
-    family = list(sessions.select(history, "family_id = :id", {"id": family_id}))
-    changes = change_counts(history, family)
+    family = list(sessions.select(home, Sql("family_id = {id}", id=family_id)))
+    changes = change_counts(home, family)
     return [
-        Member(session, depth, changes[session.id], calls_of(history, session) if with_calls else None)
+        Member(session, depth, changes[session.id], calls_of(home, session) if with_calls else None)
         for session, depth in _depth_first(family)
     ]
 
 
-def latest_families(histories: Sequence[History], limit: int) -> list[tuple[History, str]]:
+def latest_families(homes: Sequence[AnyHome], limit: int) -> list[tuple[AnyHome, str]]:
     """The families in which a session started most recently, each with its home. The newest comes last."""
     found = []
     query = """SELECT family_id, start_ns FROM sessions WHERE +family_id IS NOT NULL
                ORDER BY start_ns DESC, id DESC"""
-    for history in histories:
+    for home in homes:
         latest: dict[str, int] = {}
-        for family_id, start_ns in history.store.execute(query):
+        for family_id, start_ns in home.store.execute(query):
             latest.setdefault(family_id, start_ns or 0)
             if len(latest) == limit:
                 break
-        found += [(start_ns, history, family_id) for family_id, start_ns in reversed(latest.items())]
-    return [
-        (history, family_id) for _, history, family_id in sorted(found, key=lambda each: each[0])[-limit:]
-    ]
+        found += [(start_ns, home, family_id) for family_id, start_ns in reversed(latest.items())]
+    return [(home, family_id) for _, home, family_id in sorted(found, key=lambda each: each[0])[-limit:]]
 
 
-def running_families(histories: Sequence[History]) -> Iterator[list[Member]]:
+def running_families(homes: Sequence[Home]) -> Iterator[list[Member]]:
     """The running sessions, with the sessions above them."""
-    for history in histories:
+    for home in homes:
         by_family: dict[str, dict[str, SessionView]] = defaultdict(dict)
-        for session in list(sessions.select(history, IS_RUNNING, {})):
+        for session in list(sessions.select(home, IS_RUNNING)):
             by_family[session.family_id] |= {
-                each.id: each for each in (session, *sessions.ancestors(history, session))
+                each.id: each for each in (session, *sessions.ancestors(home, session))
             }
         for family in by_family.values():
             yield [Member(session, depth, [], None) for session, depth in _depth_first(family.values())]
@@ -79,26 +81,24 @@ def _depth_first(family: Iterable[SessionView]) -> Iterator[tuple[SessionView, i
         stack += [(child, depth + 1) for child in reversed(children[session.id])]
 
 
-def count_families(history: History) -> int:
-    return int(history.store.execute("SELECT count(DISTINCT family_id) FROM sessions").fetchone()[0])
+def count_families(home: Home) -> int:
+    return int(home.store.execute("SELECT count(DISTINCT family_id) FROM sessions").fetchone()[0])
 
 
-def family_total(history: History, family_id: str) -> Total:
-    query = f"""SELECT count(DISTINCT id), {SUMS} FROM sessions CROSS JOIN {charges(history)}
-                ON session_id = id
-                WHERE family_id = ?"""
-    count, *sums = history.store.execute(query, (family_id,)).fetchone()
+def family_total(home: Home, family_id: str) -> Total:
+    query = """SELECT count(DISTINCT id), {sums} FROM sessions CROSS JOIN {charges} ON session_id = id
+               WHERE family_id = {id}"""
+    count, *sums = Sql(query, sums=SUMS, charges=charges(home), id=family_id).run(home.store).fetchone()
     return Total(Spend(*sums) if count else Spend(), count)
 
 
-def children(history: History, session: SessionView) -> list[SessionView]:
-    return list(sessions.select(history, "claimed_parent_id = :id AND NOT is_top", {"id": session.id}))
+def children(home: Home, session: SessionView) -> list[SessionView]:
+    return list(sessions.select(home, Sql("claimed_parent_id = {id} AND NOT is_top", id=session.id)))
 
 
-def top_session(history: History, family_id: str) -> SessionView | None:
+def top_session(home: Home, family_id: str) -> SessionView | None:
     """The root, or the first session below it if the root is no longer on record."""
-    tops = sessions.select(history, "family_id = :id AND is_top", {"id": family_id}, "+start_ns, id LIMIT 1")
-    return next(tops, None)
+    return next(sessions.select(home, Sql("family_id = {id} AND is_top", id=family_id), limit=1), None)
 
 
 class Subtree(NamedTuple):
@@ -115,7 +115,7 @@ def subtrees(family: Sequence[Member]) -> dict[str, Subtree]:
     below: dict[str | None, list[Subtree]] = defaultdict(list)
     for member in reversed(family):
         session = member.session
-        parts = [Subtree(session.spend, 1, session.status == "failed"), *below.pop(session.id, ())]
+        parts = [Subtree(session.spend, 1, session.status is Outcome.FAILED), *below.pop(session.id, ())]
         spends, counts, failures = zip(*parts, strict=True)
         found[session.id] = Subtree(add_up(spends), sum(counts), sum(failures))
         below[session.lineage.parent_id].append(found[session.id])

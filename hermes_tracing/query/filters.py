@@ -1,155 +1,243 @@
-"""The filters that the questions share, as SQL conditions on the table ``sessions``."""
+"""The filters that the questions share. The commands' options and the page's form are made from these."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hermes_tracing.history.refresh import History
-from hermes_tracing.history.tool_reading import read_tool_calls
-from hermes_tracing.model import names
 from hermes_tracing.model.lineage import UNKNOWN, SessionType
+from hermes_tracing.model.outcome import INTERRUPTIONS, Outcome
 from hermes_tracing.model.values import clean_text
-from hermes_tracing.query.names import job_ids, person_ids
-from hermes_tracing.store.tables import session_rows
+from hermes_tracing.query.sql import Sql, all_of, one_of
 from hermes_tracing.util import clock
 from hermes_tracing.util.times import TIME_FORMS, moment_in
 
-STATUSES = ("ok", "running", "interrupted", "failed", UNKNOWN)
-IS_RUNNING = "sessions.id IN (SELECT session_id FROM open_spans)"
-_WAS_INTERRUPTED = f"last_turn_error IN ('{names.INTERRUPTED}', '{names.PROCESS_ENDED}')"
-HAS_FAILED = f"(last_turn_error IS NOT NULL AND NOT {_WAS_INTERRUPTED} AND NOT {IS_RUNNING})"
-# How the session's last turn ended.
-STATUS = f"""CASE
-    WHEN {IS_RUNNING} THEN 'running'
-    WHEN {_WAS_INTERRUPTED} THEN 'interrupted'
-    WHEN last_turn_error IS NOT NULL THEN 'failed'
-    WHEN turns OR is_finished OR EXISTS (
-        SELECT 1 FROM sessions AS child
-        WHERE child.claimed_parent_id = sessions.id AND child.type = 'compression_split'
-    ) THEN 'ok'
-    WHEN abandoned_ns < :now THEN 'interrupted'
-    ELSE 'unknown'
-END"""
+if TYPE_CHECKING:  # Hermes imports this module to build its parser.
+    from hermes_tracing.history.home import Home
+
+IS_RUNNING = Sql("sessions.id IN (SELECT session_id FROM open_spans)")
 _INT64 = 2**63 - 1
 
-Parameters = dict[str, object]
+
+def status_now() -> Sql:
+    """A session's ``Outcome``."""
+    return Sql(
+        f"""CASE
+            WHEN {{is_running}} THEN '{Outcome.RUNNING}'
+            WHEN {{was_interrupted}} THEN '{Outcome.INTERRUPTED}'
+            WHEN last_turn_error IS NOT NULL THEN '{Outcome.FAILED}'
+            WHEN turns OR is_finished OR EXISTS (
+                SELECT 1 FROM sessions AS child
+                WHERE child.claimed_parent_id = sessions.id AND child.type = 'compression_split'
+            ) THEN '{Outcome.OK}'
+            WHEN abandoned_ns < {{now}} THEN '{Outcome.INTERRUPTED}'
+            ELSE '{Outcome.UNKNOWN}'
+        END""",
+        is_running=IS_RUNNING,
+        was_interrupted=one_of(Sql("last_turn_error"), INTERRUPTIONS),
+        now=clock.now_ns(),
+    )
+
+
+def _with_status(home: "Home", statuses: Sequence[str]) -> Sql:
+    # The running ones can be found without working out every session's status.
+    return IS_RUNNING if set(statuses) == {Outcome.RUNNING} else one_of(status_now(), statuses)
+
+
+def _of_people(home: "Home", people: Sequence[str]) -> Sql:
+    return Sql(
+        """id IN (SELECT id FROM sessions WHERE {is_theirs}
+                  UNION SELECT session_id FROM usage WHERE person != '' AND {is_theirs})""",
+        is_theirs=one_of(Sql("person"), home.person_ids(people)),
+    )
+
+
+def _active_since(home: "Home", time_ns: int) -> Sql:
+    return Sql(
+        "id IN (SELECT id FROM sessions WHERE active_ns >= {since} UNION SELECT session_id FROM open_spans)",
+        since=clamped(time_ns),
+    )
+
+
+def _with_text(home: "Home", text: str) -> Sql:
+    # There may be more of them than a query can have parameters.
+    found, name = home.database.search(clean_text(text)), f"is_found_{os.urandom(4).hex()}"
+    home.store.create_function(name, 1, found.__contains__)
+    return Sql(f"{name}(id)")
+
+
+def _with_row_in(table: str, column: str, home: "Home", value: str) -> Sql:
+    return Sql(f"id IN (SELECT session_id FROM {table} WHERE {column} = {{value}})", value=clean_text(value))
+
+
+def _moment(text: str, *, end_of_day: bool = False) -> int:
+    if (time_ns := moment_in(text, end_of_day=end_of_day)) is None:
+        raise ValueError(f"takes {TIME_FORMS}, and not {text.strip()[:40]!r}")
+    return time_ns
+
+
+def _words(text: str) -> str:
+    if not text.strip():
+        raise ValueError("needs some text to search for")
+    return text
+
+
+class Filter(NamedTuple):
+    name: str
+    """In the page's address, and with dashes for underscores as an option."""
+    metavar: str
+    help: str
+    """``{timed}`` stands for what the command's period applies to."""
+    condition: Callable[["Home", Any], Sql] | None
+    """On the table ``sessions``. The period has none, since it means something different to each question."""
+    hint: str = ""
+    """An example for the page's form. Only a filter that has one gets a text field there."""
+    repeats: bool = False
+    choices: Sequence[str] = ()
+    parse: Callable[[str], object] = str
+    """Raises ValueError with the rest of a sentence that begins with the filter's name."""
+
+    @property
+    def label(self) -> str:
+        return self.name.replace("_", " ").capitalize()
+
+    def field(self) -> Any:
+        return field(default=() if self.repeats else None, metadata={Filter: self})
+
+
+_TYPES, _STATUSES = (*map(str, SessionType), UNKNOWN), tuple(map(str, Outcome))
 
 
 @dataclass(frozen=True)
 class Filters:
-    types: Sequence[str] = ()
-    platforms: Sequence[str] = ()
-    statuses: Sequence[str] = ()
-    since_ns: int | None = None
-    until_ns: int | None = None
-    tool: str | None = None
-    skill: str | None = None
-    jobs: Sequence[str] = ()
-    people: Sequence[str] = ()
-    search: str | None = None
-    active_since_ns: int | None = None
+    search: str | None = Filter(
+        "search", "TEXT", "sessions with this text in their title or in a message", _with_text, parse=_words
+    ).field()
+    types: Sequence[str] = Filter(
+        "type",
+        "TYPE",
+        ", ".join(_TYPES),
+        lambda _, types: one_of(Sql("type"), types),
+        repeats=True,
+        choices=_TYPES,
+    ).field()
+    statuses: Sequence[str] = Filter(
+        "status", "STATUS", ", ".join(_STATUSES), _with_status, repeats=True, choices=_STATUSES
+    ).field()
+    people: Sequence[str] = Filter(
+        "person",
+        "NAME|ID",
+        "sessions in which this person began a turn, and those that they started",
+        _of_people,
+        "name or id",
+        repeats=True,
+    ).field()
+    jobs: Sequence[str] = Filter(
+        "job",
+        "NAME|ID",
+        "the runs of this cron job, and what they started",
+        lambda home, jobs: one_of(Sql("cron_job"), home.job_ids(jobs)),
+        "name or id",
+        repeats=True,
+    ).field()
+    platforms: Sequence[str] = Filter(
+        "platform",
+        "NAME",
+        "such as cli, telegram or cron",
+        lambda _, platforms: one_of(Sql("platform"), platforms),
+        "cli, telegram",
+        repeats=True,
+    ).field()
+    tool: str | None = Filter(
+        "tool",
+        "NAME",
+        "sessions that called this tool",
+        partial(_with_row_in, "tool_uses", "tool"),
+        "terminal",
+    ).field()
+    skill: str | None = Filter(
+        "skill", "NAME", "sessions that changed this skill", partial(_with_row_in, "edits", "skill"), "name"
+    ).field()
+    active_since_ns: int | None = Filter(
+        "active_since",
+        "WHEN",
+        "sessions that did anything from then on, whenever they started",
+        _active_since,
+        "12h",
+        parse=_moment,
+    ).field()
+    since_ns: int | None = Filter(
+        "since",
+        "WHEN",
+        "{timed} from then on: 7d, 12h, yesterday, 15:50 or 2026-05-15T14:30",
+        None,
+        "7d, yesterday, all",
+        parse=_moment,
+    ).field()
+    until_ns: int | None = Filter(
+        "until",
+        "WHEN",
+        "{timed} before then; a date includes that day",
+        None,
+        "2026-05-15",
+        parse=partial(_moment, end_of_day=True),
+    ).field()
     family_id: str | None = None
+
+    @property
+    def need_tool_counts(self) -> bool:
+        return self.tool is not None or self.skill is not None
+
+    def on_sessions(self, home: "Home") -> Sql:
+        """Every filter except the period."""
+        conditions = [
+            each.condition(home, value)
+            for name, each in FILTERS.items()
+            if each.condition and (value := getattr(self, name)) not in (None, ())
+        ]
+        if self.family_id:
+            conditions.append(Sql("family_id = {id}", id=self.family_id))
+        return all_of(*conditions)
+
+    def period_of(self, column: str, unit: int = 1) -> Sql:
+        """``column`` is a time in units of that many nanoseconds. An unknown time is in no period."""
+        if self.since_ns is None and self.until_ns is None:
+            return Sql("TRUE")
+        since, until = (
+            clamped(self.since_ns or 0),
+            _INT64 if self.until_ns is None else clamped(self.until_ns),
+        )
+        return Sql(
+            f"{column} >= {{since}} AND {column} < {{until}}", since=since // unit, until=until // unit
+        )
+
+
+FILTERS: dict[str, Filter] = {each.name: each.metadata[Filter] for each in fields(Filters) if each.metadata}
+"""By their field in ``Filters``."""
 
 
 class FilterError(ValueError):
     """The message says which value cannot be used, and why."""
 
 
-def parse_filters(given: Mapping[str, Any], label: Callable[[str], str]) -> Filters:
-    """From the values that a person typed. ``label`` gives a filter's name as that person sees it."""
-
-    def moment(name: str, *, end_of_day: bool = False) -> int | None:
-        if (text := given.get(name)) is None:
-            return None
-        if (time_ns := moment_in(text, end_of_day=end_of_day)) is None:
-            raise FilterError(f"{label(name)} takes {TIME_FORMS}, and not {text.strip()[:40]!r}.")
-        return time_ns
-
-    since, until, search = moment("since"), moment("until", end_of_day=True), given.get("search")
-    if since is not None and until is not None and since >= until:
-        raise FilterError(f"{label('since')} must be earlier than {label('until')}.")
-    if search is not None and not search.strip():
-        raise FilterError(f"{label('search')} needs some text to search for.")
-    for name, choices in (("type", (*SessionType, UNKNOWN)), ("status", STATUSES)):
-        if not set(given.get(name) or ()) <= set(choices):
-            raise FilterError(f"{label(name)} must be one of {', '.join(choices)}.")
-    return Filters(
-        types=given.get("type") or (),
-        platforms=given.get("platform") or (),
-        statuses=given.get("status") or (),
-        since_ns=since,
-        until_ns=until,
-        tool=given.get("tool"),
-        skill=given.get("skill"),
-        jobs=given.get("job") or (),
-        people=given.get("person") or (),
-        search=search,
-        active_since_ns=moment("active_since"),
-    )
+def parse_filters(given: Mapping[str, Any], label: Callable[[Filter], str]) -> Filters:
+    """From what a person typed, by the filters' names. ``label`` names a filter as that person sees it."""
+    values: dict[str, Any] = {}
+    for name, each in FILTERS.items():
+        if (typed := given.get(each.name)) is None:
+            continue
+        if each.choices and not set(typed) <= set(each.choices):
+            raise FilterError(f"{label(each)} must be one of {', '.join(each.choices)}.")
+        try:
+            values[name] = tuple(map(each.parse, typed)) if each.repeats else each.parse(typed)
+        except ValueError as error:
+            raise FilterError(f"{label(each)} {error}.") from error
+    filters = Filters(**values)
+    if filters.since_ns is not None and filters.until_ns is not None and filters.since_ns >= filters.until_ns:
+        raise FilterError(f"{label(FILTERS['since_ns'])} must be earlier than {label(FILTERS['until_ns'])}.")
+    return filters
 
 
-def session_condition(history: History, filters: Filters) -> tuple[str, Parameters]:
-    """Every filter except the period, which means something different to each question."""
-    conditions = ["TRUE"]
-    parameters: Parameters = {"now": clock.now_ns()}
-    choices = {
-        "type": filters.types,
-        "platform": filters.platforms,
-        "family_id": [filters.family_id] if filters.family_id else (),
-        STATUS: filters.statuses,
-        "cron_job": job_ids(history, filters.jobs) if filters.jobs else (),
-    }
-    conditions += [one_of(column, values, parameters) for column, values in choices.items() if values]
-    if set(filters.statuses) == {"running"}:
-        conditions.append(IS_RUNNING)  # which finds them without working out every session's status
-    if filters.people:
-        is_theirs = one_of("person", person_ids(history, filters.people), parameters)
-        began_a_turn = f"SELECT session_id FROM usage WHERE person != '' AND {is_theirs}"
-        began = f"SELECT id FROM sessions WHERE {is_theirs}"
-        conditions.append(f"id IN ({began} UNION {began_a_turn})")
-    for table, column, value in (("tool_uses", "tool", filters.tool), ("edits", "skill", filters.skill)):
-        if value is not None:
-            read_tool_calls(history, session_rows.with_unread_tools(history.store))
-            conditions.append(
-                f"id IN (SELECT session_id FROM {table} WHERE {one_of(column, [value], parameters)})"
-            )
-    if filters.active_since_ns is not None:
-        active = f"SELECT id FROM sessions WHERE active_ns >= {_clamped(filters.active_since_ns)}"
-        conditions.append(f"id IN ({active} UNION SELECT session_id FROM open_spans)")
-    if filters.search is not None:
-        conditions.append(f"id IN {_as_table(history, history.database.search(clean_text(filters.search)))}")
-    return " AND ".join(conditions), parameters
-
-
-def one_of(expression: str, values: Collection[str], parameters: Parameters) -> str:
-    """Adds the values to ``parameters``."""
-    named = {f"value_{len(parameters) + index}": clean_text(value) for index, value in enumerate(values)}
-    parameters |= named
-    return f"{expression} IN ({', '.join(':' + name for name in named)})"
-
-
-def read_tools_for(history: History, filters: Filters) -> None:
-    """Read the transcripts of the untraced sessions that may have called a tool in the period."""
-    since = None if filters.since_ns is None else _clamped(filters.since_ns)
-    read_tool_calls(history, session_rows.with_unread_tools(history.store, since))
-
-
-def _as_table(history: History, session_ids: Collection[str]) -> str:
-    """For more ids than a query can have parameters."""
-    name = f"ids_{abs(hash(frozenset(session_ids)))}"
-    history.store.execute(f"CREATE TEMP TABLE IF NOT EXISTS {name} (id TEXT PRIMARY KEY)")
-    history.store.executemany(f"INSERT OR IGNORE INTO {name} VALUES (?)", ((each,) for each in session_ids))
-    return name
-
-
-def _clamped(time_ns: int) -> int:
+def clamped(time_ns: int) -> int:
     return min(max(time_ns, 0), _INT64)
-
-
-def period_condition(column: str, filters: Filters, unit: int = 1) -> str:
-    """``column`` is a time in units of that many nanoseconds. An unknown time is in no period."""
-    if filters.since_ns is None and filters.until_ns is None:
-        return "TRUE"
-    since = _clamped(filters.since_ns or 0)
-    until = _INT64 if filters.until_ns is None else _clamped(filters.until_ns)
-    return f"{column} >= {since // unit} AND {column} < {until // unit}"

@@ -2,18 +2,12 @@
 
 from typing import NamedTuple
 
+from hermes_tracing.history.home import Named
 from hermes_tracing.model.spend import Spend
 from hermes_tracing.model.values import Json
 from hermes_tracing.util.text import counted
 
 _TOKENS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens")
-
-
-class Named(NamedTuple):
-    """A person or a cron job."""
-
-    id: str
-    name: str | None
 
 
 def named_json(key: str, named: Named | None) -> Json:

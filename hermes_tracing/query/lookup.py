@@ -3,14 +3,14 @@
 import os
 
 from hermes_tracing.hermes.session_files import OldFile, is_session_file
-from hermes_tracing.history.index.file_index import ID
-from hermes_tracing.history.refresh import History
+from hermes_tracing.history.home import Home
+from hermes_tracing.history.rules.keys import ID
 from hermes_tracing.model.values import clean_text
 from hermes_tracing.query import sessions
 from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.query.sql import Sql
 
 _CANDIDATES_SHOWN = 5
-_STARTS_WITH = "id BETWEEN :{0} AND :{0} || char(0x10FFFF)"
 
 
 class NotFoundError(Exception):
@@ -21,48 +21,48 @@ class NoSuchSessionError(Exception):
     """This home has nothing by that name, so another may."""
 
 
-def by_name(history: History, given: str) -> SessionView:
+def by_name(home: Home, given: str) -> SessionView:
     name = os.path.basename(given)
-    if file := history.files.get(name):
-        return by_file(history, file)
-    _require_usable(history, name)
+    if file := home.files.get(name):
+        return by_file(home, file)
+    _require_usable(home, name)
     whole, prefix = clean_text(given), clean_text(given.removeprefix("session_").removesuffix(".json"))
-    if exact := sessions.session(history, whole) or sessions.session(history, prefix):
+    if exact := sessions.session(home, whole) or sessions.session(home, prefix):
         return exact
-    condition = f"({_STARTS_WITH.format('whole')} OR {_STARTS_WITH.format('prefix')})" if prefix else "FALSE"
-    parameters: dict[str, object] = {"whole": whole, "prefix": prefix}
-    found = list(sessions.select(history, condition, parameters, f"+start_ns, id LIMIT {_CANDIDATES_SHOWN}"))
+    condition = Sql(
+        """{prefix} != '' AND (id BETWEEN {whole} AND {whole} || char(0x10FFFF)
+                               OR id BETWEEN {prefix} AND {prefix} || char(0x10FFFF))""",
+        whole=whole,
+        prefix=prefix,
+    )
+    found = list(sessions.select(home, condition, limit=_CANDIDATES_SHOWN))
     if len(found) == 1:
         return found[0]
     if found:
-        (count,) = history.store.execute(
-            f"SELECT count(*) FROM sessions WHERE {condition}", parameters
-        ).fetchone()
+        (count,) = Sql("SELECT count(*) FROM sessions WHERE {it}", it=condition).run(home.store).fetchone()
         raise NotFoundError(
             f"{count} sessions begin with {given}: {_ids(found)}{', ...' if count > len(found) else ''}"
         )
-    _require_usable(history, f"session_{prefix}.json")
-    if orphans := list(sessions.select(history, "family_id = :whole AND is_top", parameters)):
+    _require_usable(home, f"session_{prefix}.json")
+    if orphans := list(sessions.select(home, Sql("family_id = {id} AND is_top", id=whole))):
         raise NotFoundError(f"{given} is no longer on record, but it started these: {_ids(orphans)}")
-    raise NoSuchSessionError(
-        f"there is no such file, and no session in {history.home} begins with {given!r}."
-    )
+    raise NoSuchSessionError(f"there is no such file, and no session in {home.path} begins with {given!r}.")
 
 
-def by_file(history: History, file: OldFile) -> SessionView:
-    owners = list(history.classifier.owners_of(file))
+def by_file(home: Home, file: OldFile) -> SessionView:
+    owners = list(home.classifier.owners_of(file))
     # If a review overwrote its parent's file, the name stands for the parent and a copy for the review.
     for session_id in owners if is_session_file(file.name) else reversed(owners):
-        if session := sessions.session(history, session_id):
+        if session := sessions.session(home, session_id):
             return session
     raise NotFoundError(f"{file.name} changed while it was being read. Try again.")
 
 
-def original_of(history: History, copy: OldFile) -> OldFile | None:
+def original_of(home: Home, copy: OldFile) -> OldFile | None:
     """The file in the home that this one is, or is a copy of. The copy may have been renamed."""
     ids = {copy.held_id, copy.stamp.own_id if copy.stamp else copy.held_id}
-    files = {file.name: file for each in ids for file in history.files.with_key(ID + each)}
-    if namesake := history.files.get(copy.name):
+    files = {file.name: file for each in ids for file in home.files.with_key(ID + each)}
+    if namesake := home.files.get(copy.name):
         files[namesake.name] = namesake
     originals = [
         each
@@ -75,8 +75,8 @@ def original_of(history: History, copy: OldFile) -> OldFile | None:
     return originals[0] if len(originals) == 1 else None
 
 
-def _require_usable(history: History, name: str) -> None:
-    if problem := history.files.problem(name):
+def _require_usable(home: Home, name: str) -> None:
+    if problem := home.files.problem(name):
         raise NotFoundError(f"{name} is not a usable trajectory file: {problem}.")
 
 

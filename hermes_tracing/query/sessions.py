@@ -2,28 +2,31 @@
 
 import heapq
 import os
-import sqlite3
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from hermes_tracing.hermes.home import profile_name
-from hermes_tracing.history.refresh import History
+from hermes_tracing.history.home import Home, Named
 from hermes_tracing.model.lineage import Lineage
+from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.model.spend import TURN_PURPOSE, Spend, add_up
 from hermes_tracing.model.values import Json
-from hermes_tracing.query import names
-from hermes_tracing.query.charges import SUMS, charges
-from hermes_tracing.query.filters import STATUS, Filters, Parameters, period_condition, session_condition
-from hermes_tracing.query.forms import Named, Total, named_json
-from hermes_tracing.query.running import Activity, activity_of
+from hermes_tracing.query.activity.running import Activity, activity_of
+from hermes_tracing.query.filters import Filters, status_now
+from hermes_tracing.query.forms import Total, named_json
+from hermes_tracing.query.spend.charges import SUMS, charges
+from hermes_tracing.query.sql import Sql, all_of
+from hermes_tracing.store.reading.sessions import COLUMNS, SessionRow
 from hermes_tracing.store.schema import CountedBy
-from hermes_tracing.store.tables import session_rows
-from hermes_tracing.util import clock
 from hermes_tracing.util.progress import BATCH
 from hermes_tracing.util.times import iso_time
 
-RUNNING = "running"
+_BY_MODEL = f"""
+    SELECT model, sum(calls * (counted_by != {CountedBy.HERMES} AND purpose = '{TURN_PURPOSE}')),
+           max(CASE WHEN counted_by != {CountedBy.HERMES} THEN nullif(person, '') END), {{sums}}
+    FROM {{charges}} WHERE session_id = {{id}} GROUP BY model
+"""
 
 
 class SessionView(NamedTuple):
@@ -47,7 +50,7 @@ class SessionView(NamedTuple):
     active_ns: int | None
     review_kind: str | None
     model: str | None
-    status: str
+    status: Outcome
     error_type: str | None
     failed_turns: int
     activity: Activity | None
@@ -55,7 +58,6 @@ class SessionView(NamedTuple):
     file_session_id: str | None
     has_row: bool
     has_traced_turns: bool
-    tools_unread: bool
     spend: Spend
 
     @property
@@ -93,92 +95,103 @@ class SessionView(NamedTuple):
             "model": self.model,
             "started_at": iso_time(self.start_ns),
             "last_active_at": iso_time(self.active_ns),
-            "status": self.status,
+            "status": self.status.value,
             "error_type": self.error_type,
             "running": self.activity and self.activity.to_json(),
             "usage": Total(self.spend, 1).to_json(),
         }
 
 
-def session(history: History, session_id: str) -> SessionView | None:
-    return next(select(history, "id = :id", {"id": session_id}), None)
+def session(home: Home, session_id: str) -> SessionView | None:
+    return next(select(home, Sql("id = {id}", id=session_id)), None)
 
 
-def list_sessions(
-    histories: Sequence[History], filters: Filters, limit: int | None = None
-) -> Iterator[SessionView]:
+def list_sessions(homes: Sequence[Home], filters: Filters, limit: int | None = None) -> Iterator[SessionView]:
     """Newest first, read as they are asked for. The period applies to a session's start."""
 
-    def of_one_home(history: History) -> Iterator[SessionView]:
-        condition, parameters = session_condition(history, filters)
-        condition += f" AND {period_condition('start_ns', filters)}"
-        return select(history, condition, parameters, f"start_ns DESC, id DESC LIMIT {limit or -1}")
+    def of_one_home(home: Home) -> Iterator[SessionView]:
+        condition = all_of(filters.on_sessions(home), filters.period_of("start_ns"))
+        return select(home, condition, newest_first=True, limit=limit)
 
     return islice(
-        heapq.merge(*map(of_one_home, histories), key=lambda each: each.start_ns or 0, reverse=True), limit
+        heapq.merge(*map(of_one_home, homes), key=lambda each: each.start_ns or 0, reverse=True), limit
     )
 
 
-def ancestors(history: History, child: SessionView) -> Iterator[SessionView]:
+def ancestors(home: Home, child: SessionView) -> Iterator[SessionView]:
     """Nearest first."""
-    while not child.is_top and (parent := session(history, child.lineage.parent_id or "")):
+    while not child.is_top and (parent := session(home, child.lineage.parent_id or "")):
         yield (child := parent)
 
 
-def has_sessions(history: History) -> bool:
-    return bool(history.store.execute("SELECT 1 FROM sessions LIMIT 1").fetchone())
+def has_sessions(home: Home) -> bool:
+    return bool(home.store.execute("SELECT 1 FROM sessions LIMIT 1").fetchone())
+
+
+class _ModelSpend(NamedTuple):
+    model: str
+    traced_turn_calls: int
+    person: str | None
+    spend: Spend
 
 
 def select(
-    history: History, condition: str, parameters: Parameters, order: str = "+start_ns, id"
+    home: Home, condition: Sql, *, newest_first: bool = False, limit: int | None = None
 ) -> Iterator[SessionView]:
-    """By default oldest first. The plus sign keeps SQLite from walking the index of all start times."""
     # A running Hermes may have added a session since the families were linked. The next command shows it.
-    query = f"""SELECT *, {STATUS} AS status FROM sessions
-                WHERE +family_id IS NOT NULL AND {condition} ORDER BY {order}"""
-    spend = f"""SELECT model, sum(calls * (counted_by != {CountedBy.HERMES} AND purpose = '{TURN_PURPOSE}')),
-                       max(CASE WHEN counted_by != {CountedBy.HERMES} THEN nullif(person, '') END), {SUMS}
-                FROM {charges(history)} WHERE session_id = ? GROUP BY model"""
-    cursor = session_rows.rows(history.store, query, parameters | {"now": clock.now_ns()})
-    while rows := cursor.fetchmany(BATCH):
-        titles = history.titles([row["id"] for row in rows if row["has_row"]])
-        for row in rows:
-            yield _view(
-                history, row, titles.get(row["id"]), history.store.execute(spend, (row["id"],)).fetchall()
-            )
+    # The plus signs keep SQLite from walking the indexes of all families and all start times.
+    cursor = Sql(
+        f"""SELECT {{status}}, {COLUMNS} FROM sessions
+            WHERE +family_id IS NOT NULL AND {{condition}} ORDER BY {{order}} LIMIT {{limit}}""",
+        status=status_now(),
+        condition=condition,
+        order=Sql("start_ns DESC, id DESC" if newest_first else "+start_ns, id"),
+        limit=limit or -1,
+    ).run(home.store)
+    priced = charges(home)
+    while found := [(Outcome(status), SessionRow(*values)) for status, *values in cursor.fetchmany(BATCH)]:
+        titles = home.titles([row.id for _, row in found if row.has_row])
+        for status, row in found:
+            spent = Sql(_BY_MODEL, sums=SUMS, charges=priced, id=row.id).run(home.store)
+            by_model = [
+                _ModelSpend(model, calls, person, Spend(*sums)) for model, calls, person, *sums in spent
+            ]
+            yield _view(home, row, status, titles.get(row.id), by_model)
 
 
-def _view(history: History, row: sqlite3.Row, title: str | None, by_model: list[Any]) -> SessionView:
-    most_called = max((each for each in by_model if each[1]), key=lambda each: each[1], default=None)
+def _view(
+    home: Home, row: SessionRow, status: Outcome, title: str | None, by_model: list[_ModelSpend]
+) -> SessionView:
+    called = (each for each in by_model if each.traced_turn_calls)
+    most_called = max(called, key=lambda each: each.traced_turn_calls, default=None)
     # In a shared chat, a subagent or a review works for whoever began the turn that started it.
-    sender = next((each[2] for each in by_model if each[2]), None)
-    is_running = row["status"] == RUNNING
+    asker = next((each.person for each in by_model if each.person), None)
+    is_running = status is Outcome.RUNNING
     return SessionView(
-        id=row["id"],
-        lineage=session_rows.lineage_in(row),
-        family_id=row["family_id"],
-        is_top=bool(row["is_top"]),
-        start_ns=row["start_ns"],
-        trace_id=row["trace_id"],
-        span_id=row["span_id"],
-        platform=row["platform"],
-        profile=profile_name(history.home),
+        id=row.id,
+        lineage=row.lineage,
+        family_id=row.family_id or row.id,
+        is_top=bool(row.is_top),
+        start_ns=row.start_ns,
+        trace_id=row.trace_id,
+        span_id=row.span_id,
+        platform=row.platform,
+        profile=profile_name(home.path),
         title=title,
-        job=names.job(history, row["cron_job"]),
-        scheduled_by=row["scheduled_by"],
-        kanban_task=row["kanban_task"],
-        person=names.person(history, row["recorded_person"] or sender or row["person"]),
-        active_ns=row["active_ns"],
-        review_kind=row["review_kind"],
-        model=(most_called[0] or None) if most_called else row["recorded_model"],
-        status=row["status"],
-        error_type=None if is_running else row["last_turn_error"],
-        failed_turns=row["failed_turns"],
-        activity=activity_of(history.store, row["id"]) if is_running else None,
-        file=row["file"] and history.files.path(os.fsdecode(row["file"])),
-        file_session_id=row["file_session_id"],
-        has_row=bool(row["has_row"]),
-        has_traced_turns=is_running or bool(row["turns"]),
-        tools_unread=bool(row["tools_unread"]),
-        spend=add_up(Spend(*each[3:]) for each in by_model),
+        job=home.job(row.cron_job),
+        scheduled_by=row.scheduled_by,
+        kanban_task=row.kanban_task,
+        person=home.person(row.recorded_person or asker or row.person),
+        active_ns=row.active_ns,
+        review_kind=row.review_kind,
+        model=(most_called.model or None) if most_called else row.recorded_model,
+        status=status,
+        error_type=None if is_running else row.last_turn_error,
+        failed_turns=row.failed_turns,
+        activity=activity_of(home.store, row.id) if is_running else None,
+        file=home.files.path(os.fsdecode(row.file)) if row.file else None,
+        file_session_id=row.file_session_id,
+        has_row=bool(row.has_row),
+        has_traced_turns=is_running or bool(row.turns),
+        spend=add_up(each.spend for each in by_model),
     )

@@ -1,12 +1,61 @@
-"""How times, spend and edits are worded, so that the commands and the web page say the same."""
+"""How sessions, times, spend and edits are worded, so that the commands and the web page say the same."""
 
+from typing import NamedTuple
+
+from hermes_tracing.model.lineage import UNKNOWN
 from hermes_tracing.model.spend import Spend
-from hermes_tracing.query.changes import ChangeCount
+from hermes_tracing.query.activity.changes import ChangeCount
+from hermes_tracing.query.activity.running import Activity, OpenCall
+from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.util import clock
 from hermes_tracing.util.text import counted
 from hermes_tracing.util.times import local_time
 
 NOT_RECORDED = "not recorded"
+
+
+class Kind(NamedTuple):
+    name: str
+    phrase: str
+    """For use in a sentence."""
+
+
+# In the order in which charts stack them.
+TYPES = {
+    "user": Kind("Conversation", "a conversation"),
+    "compression_split": Kind("Continuation", "a continuation after compression"),
+    "subagent": Kind("Subagent", "a subagent"),
+    "review_agent": Kind("Review", "a review agent"),
+    "cron": Kind("Cron run", "a run of a cron job"),
+    UNKNOWN: Kind("Unknown", "a session of unknown lineage"),
+}
+_TRIGGERS = {
+    "branch": Kind("Branch", "a branch of a conversation"),
+    "background": Kind("Background task", "a background task"),
+    "curator": Kind("Curator", "the curator, a review agent"),
+    "kanban": Kind("Kanban worker", "a kanban worker"),
+    "batch": Kind("Batch run", "a batch run"),
+    "terminal": Kind("Hermes in a shell", "a Hermes run from an agent's command"),
+}
+
+
+def kind_of(session: SessionView) -> Kind:
+    # A continuation inherits its trigger, which then describes the session that it continues.
+    trigger = session.lineage.trigger if session.type not in ("compression_split", UNKNOWN) else None
+    return _TRIGGERS.get(trigger or "", TYPES[session.type])
+
+
+def reviewed(session: SessionView) -> str:
+    """Such as "of memory", or nothing if the session is no review."""
+    return f"of {session.review_kind.replace('both', 'memory and skills')}" if session.review_kind else ""
+
+
+def waiting_phrase(call: OpenCall, name: str, length: str) -> str:
+    return f"in {name} for {length}" + (", which is a long time" if call.is_slow else "")
+
+
+def failing_phrases(activity: Activity) -> list[str]:
+    return [f"{tool} has failed {count} times in a row" for tool, count in activity.failing_tools.items()]
 
 
 def short_time(time_ns: int | None, form: str = "%Y-%m-%d %H:%M") -> str:
@@ -38,6 +87,11 @@ def cost(spend: Spend) -> str:
         return "unknown" if spend.calls else NOT_RECORDED
     amount = "included" if spend.is_included else dollars(spend.cost_usd)
     return amount + ("+" if spend.unpriced_calls or spend.unrecorded_sessions else "")
+
+
+def cost_if_known(spend: Spend | None) -> str:
+    """For a single call or turn, beside which "unknown" would be noise."""
+    return cost(spend) if spend and spend.priced_calls else ""
 
 
 def tokens(spend: Spend, count: int) -> str:

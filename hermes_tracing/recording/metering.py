@@ -18,8 +18,9 @@ from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.model.pricing import Price, repriced
 from hermes_tracing.model.spans import Span
 from hermes_tracing.model.values import Attributes
+from hermes_tracing.store.reading import sessions
 from hermes_tracing.store.schema import Store
-from hermes_tracing.store.tables import metric_rows, session_rows, span_rows, totals
+from hermes_tracing.store.tables import metric_rows, span_rows, totals
 from hermes_tracing.store.tables.totals import Charge
 from hermes_tracing.util import clock
 
@@ -41,7 +42,7 @@ def new_sessions(store: Store, identities: Sequence[Identity]) -> list[Span]:
 
 
 def count(store: Store, home: Path, spans: Sequence[Span], charges: Mapping[str, Charge]) -> None:
-    job_of = cache(partial(session_rows.cron_job_of, store))
+    job_of = cache(partial(sessions.cron_job_of, store))
     prices = _prices(home) if charges else {}
     sums: dict[tuple[str, tuple[tuple[str, object], ...]], Value] = {}
     for span in spans:

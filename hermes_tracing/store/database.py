@@ -42,12 +42,6 @@ class StoreWasCorruptError(StoreError):
     """The store has been set aside, so the next attempt gets a new one."""
 
 
-class DamagedRowError(sqlite3.DatabaseError):
-    """Corruption inside a value, which SQLite itself does not notice."""
-
-    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
-
-
 @contextmanager
 def open_store(folder: Folder, progress: Progress = silently) -> Iterator[Store]:
     """A connection for one piece of work, to a store in the current format.

@@ -4,24 +4,10 @@ from collections.abc import Iterable, Mapping
 from hashlib import blake2b
 from urllib.parse import urlencode
 
-from hermes_tracing.query.filters import FilterError, Filters, parse_filters
+from hermes_tracing.query.filters import FILTERS, FilterError, Filters, parse_filters
 
-FILTER_LABELS = {
-    "search": "Search",
-    "type": "Type",
-    "status": "Status",
-    "platform": "Platform",
-    "job": "Job",
-    "person": "Person",
-    "tool": "Tool",
-    "skill": "Skill",
-    "since": "Since",
-    "until": "Until",
-    "active_since": "Active since",
-}
 ALL_TIME = "all"
 
-_REPEATABLE = ("type", "status", "platform", "job", "person")
 _IDS = ("family", "session")
 _KEPT_IN_EVERY_LINK = ("token", "profile")
 
@@ -56,11 +42,11 @@ class Address:
         return None if text is None else int(text)
 
     def filters(self, default_since: str = ALL_TIME) -> Filters:
-        given = {name: self.all(name) if name in _REPEATABLE else self.get(name) for name in FILTER_LABELS}
+        given = {each.name: (self.all if each.repeats else self.get)(each.name) for each in FILTERS.values()}
         since = self.since(default_since)
         try:
             return parse_filters(
-                given | {"since": None if since == ALL_TIME else since}, FILTER_LABELS.__getitem__
+                given | {"since": None if since == ALL_TIME else since}, lambda each: each.label
             )
         except FilterError as error:
             raise PageError(400, "Bad filter", str(error)) from error

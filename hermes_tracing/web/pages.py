@@ -10,7 +10,7 @@ from hermes_tracing.config.reading import read_home_config
 from hermes_tracing.doctor.advice import command_line
 from hermes_tracing.doctor.installation import hermes_is_importable
 from hermes_tracing.hermes.home import all_homes, profile_name
-from hermes_tracing.history.refresh import open_history
+from hermes_tracing.history.refresh import refresh
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.store.database import StoreError
 from hermes_tracing.web.address import Address, PageError
@@ -63,7 +63,7 @@ def answer(own_home: Path, address: Address, *, in_dashboard: bool = False) -> P
 
 
 def _answer(home: Path, address: Address, view: str, frame: dict[str, Any]) -> Page | Download:
-    with open_history(home) as history:
+    with refresh(home) as history:
         reader = Reader(history, address, has_content=hermes_is_importable())  # Masking uses Hermes.
         if address.get("download"):
             return _download(reader, view)

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from hermes_tracing.history.refresh import History
 from hermes_tracing.masking.messages import masked
-from hermes_tracing.query import captions, sessions
+from hermes_tracing.query import captions, lookup
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.web.address import Address, PageError, ReportAddress
 
@@ -51,10 +51,18 @@ class Reader:
             self._captions[session.id] = self.label(find(self.history, session))
         return self._captions.get(session.id) or ""
 
-    def session(self, session_id: str) -> SessionView:
-        if found := sessions.session(self.history, session_id):
-            return found
-        raise PageError(404, "No such session", f"No session in this home has the id {session_id[:200]}.")
+    def session(self, given: str) -> SessionView:
+        """It takes whatever ``show`` takes of this home, and prepares the questions about that family."""
+        try:
+            found = lookup.by_name(self.history, given)
+        except lookup.NotFoundError as error:
+            raise PageError(404, "No such session", str(error)[:1000]) from error
+        except lookup.NoSuchSessionError as error:
+            raise PageError(
+                404, "No such session", f"No session in this home has the id {given[:200]}."
+            ) from error
+        self.history.count_tool_calls(family_id=found.family_id)
+        return found
 
     def paged(self, items: Sequence[Item], size: int, showing: int = 0) -> Slice[Item]:
         """The page that the address names, or else the one with the item at ``showing``. A report has all."""

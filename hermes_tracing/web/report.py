@@ -3,7 +3,8 @@
 import time
 
 from hermes_tracing.history.refresh import History
-from hermes_tracing.query import changes, families
+from hermes_tracing.query import families
+from hermes_tracing.query.activity import changes
 from hermes_tracing.query.details import details
 from hermes_tracing.query.filters import Filters
 from hermes_tracing.query.sessions import SessionView

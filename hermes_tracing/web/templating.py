@@ -11,9 +11,10 @@ from markupsafe import Markup
 
 from hermes_tracing.hermes.installation import PACKAGE
 from hermes_tracing.model import names
-from hermes_tracing.query import failures, wording
-from hermes_tracing.query.changes import ChangeCount
-from hermes_tracing.query.filters import STATUSES
+from hermes_tracing.query import wording
+from hermes_tracing.query.activity import failures
+from hermes_tracing.query.activity.changes import ChangeCount
+from hermes_tracing.query.filters import FILTERS
 from hermes_tracing.util import clock
 from hermes_tracing.util.text import counted
 from hermes_tracing.version import __version__
@@ -80,8 +81,7 @@ def _environment() -> Environment:
         "reason_for": failures.reason_for,
         "ChangeCount": ChangeCount,
         "anchor_of": address.anchor_of,
-        "FILTER_LABELS": address.FILTER_LABELS,
-        "STATUSES": STATUSES,
+        "FILTERS": FILTERS,
         "version": __version__,
     }
     environment.filters |= {"percent": lambda share: f"{round(share, 2):g}%", "commas": "{:,}".format}

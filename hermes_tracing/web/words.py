@@ -5,35 +5,11 @@ from itertools import pairwise
 
 from hermes_tracing.model.lineage import UNKNOWN
 from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.query.wording import TYPES, reviewed
 from hermes_tracing.util import clock
 from hermes_tracing.util.text import counted
 
-# In the order in which charts stack them.
-TYPE_NAMES = {
-    "user": "Conversation",
-    "compression_split": "Continuation",
-    "subagent": "Subagent",
-    "review_agent": "Review",
-    "cron": "Cron run",
-    UNKNOWN: "Unknown",
-}
-
-_TRIGGER_NAMES = {
-    "branch": "Branch",
-    "background": "Background task",
-    "curator": "Curator",
-    "kanban": "Kanban worker",
-    "batch": "Batch run",
-    "terminal": "Hermes in a shell",
-}
-_REVIEWED = {"memory": "of memory", "skills": "of skills", "both": "of memory and skills"}
 _UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
-
-
-def kind_of(session: SessionView) -> str:
-    # A continuation inherits its trigger, which then describes the session that it continues.
-    trigger = session.lineage.trigger if session.type not in ("compression_split", UNKNOWN) else None
-    return _TRIGGER_NAMES.get(trigger or "", TYPE_NAMES[session.type])
 
 
 def purpose_of(session: SessionView) -> str:
@@ -41,17 +17,17 @@ def purpose_of(session: SessionView) -> str:
     if session.type == "compression_split":
         return "after compression"
     if session.type == UNKNOWN:
-        candidates = " or ".join(TYPE_NAMES[each].lower() for each in session.lineage.candidates)
+        candidates = " or ".join(TYPES[each].name.lower() for each in session.lineage.candidates)
         return candidates and f"({candidates})"
-    return _REVIEWED.get(session.review_kind or "", "")
+    return reviewed(session)
 
 
 def counted_type(kind: str, count: int) -> str:
-    return f"{count:,} of unknown lineage" if kind == UNKNOWN else counted(count, TYPE_NAMES[kind].lower())
+    return f"{count:,} of unknown lineage" if kind == UNKNOWN else counted(count, TYPES[kind].name.lower())
 
 
 def in_type_order(by_type: Mapping[str, object]) -> list[str]:
-    return [kind for kind in TYPE_NAMES if kind in by_type]
+    return [kind for kind in TYPES if kind in by_type]
 
 
 def length_of_time(length_ns: int) -> str:

@@ -306,3 +306,28 @@ def test_a_call_that_compaction_wrote_twice_counts_once(home):
     home.file(0, [SUMMARY, *TALK[3:]])
     shown = home.json("show", session)
     assert (shown["session_type"], shown["tools"]) == ("user", {"delegate_task": 1, "skill_manage": 1})
+
+
+def test_a_cron_run_whose_id_names_no_job_gets_it_from_its_first_request(home):
+    run, chat = (home.row(n, turn("go"), id=f"local-{n:064x}", source="cron" if n else "cli") for n in (1, 0))
+    child = home.row(2, turn("look"), parent=run, source="subagent", config={"_delegate_from": run})
+    with home.database() as database:
+        database.execute(
+            "CREATE TABLE session_admissions (seq INTEGER PRIMARY KEY, request_id, target_session_id)"
+        )
+        requests = [("cron:nightly:e1", run), ("typed", chat), ("cron:other:e2", chat)]
+        database.executemany("INSERT INTO session_admissions VALUES (NULL, ?, ?)", requests)
+    expected = {run: ("cron", "nightly"), child: ("subagent", "nightly"), chat: ("user", None)}
+    for _ in ("inferred", "final"):
+        assert {
+            e["own_session_id"]: (e["session_type"], e["cron_job_id"]) for e in home.json("list")
+        } == expected
+        home.run("backfill", "--export", code=1)  # There is nowhere to send them.
+
+
+@pytest.mark.parametrize("session_id", ["bg_120000_abc123", "bg_abc123"])
+def test_a_background_task_is_known_by_either_form_of_its_id(home, session_id):
+    home.row(0, turn("go"), id=session_id)
+    assert [(each["session_type"], each["trigger"]) for each in home.json("list")] == [
+        ("unknown", "background")
+    ]

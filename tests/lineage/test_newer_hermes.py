@@ -9,7 +9,7 @@ from tests.lineage.scene import call, lineage, open_scene
 from tests.lineage.test_upstream import CHANGES, impose
 from tests.support.hermes import HERMES_VERSION
 from tests.support.otlp import assert_files_match, assert_well_formed
-from tests.support.product import Reply, steps_of
+from tests.support.product import Reply, entries_of
 
 pytestmark = [
     pytest.mark.slow,
@@ -163,7 +163,7 @@ def test_every_skill_that_a_call_edits_is_named(run):
 def test_live_spans_and_the_transcript_agree_about_tools(run):
     messages = run.hermes.files()["session_main.json"]["messages"]
     assert messages[-3]["tool_calls"][0]["function"]["name"] == "tool_call"
-    from_transcript = [step.tool for step in steps_of(messages, Path()) if step.tool]
+    from_transcript = [step.tool for step in entries_of(messages, Path()) if step.tool]
     live = spans_of(run, "main", "execute_tool")
     assert (live[-1].name, live[-1].is_error) == ("execute_tool todo_list", False)
     for tool, span in zip(from_transcript, live, strict=True):

@@ -10,7 +10,7 @@ from datetime import datetime
 import pytest
 
 from tests.history.homes import CHILD_AGENT, REVIEW_PROMPT, SUMMARY, at, delegation, edit, id_at, turn
-from tests.support.product import SessionType, clock, reading_options
+from tests.support.product import clock, reading_options
 
 TALK = turn("hello", delegation("look"))
 PRICED = {"estimated_cost_usd": 0.25, "cost_status": "estimated", "cache_read_tokens": 900}
@@ -109,7 +109,6 @@ def test_spend_that_was_never_recorded_is_not_zero(home, family):
 
 
 def test_every_grouping_adds_up_to_the_same_total(home, family):
-    assert (*SessionType, "unknown") == reading_options.TYPES
     for by in reading_options.GROUPS:
         assert sum(group["input_tokens"] or 0 for group in home.json("usage", "--by", by)["groups"]) == 2100
     assert home.json("usage", "--by", "origin")["groups"][0]["cost_usd"] == 0.5

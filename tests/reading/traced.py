@@ -49,6 +49,10 @@ class Traced:
         self.journal.append(records.session(Identities(self._folder).publish(identity)))
         return identity
 
+    def unpublished(self, session_id):
+        """A parent that this home did not trace."""
+        return Identity.new(session_id, SessionType.USER, source=self._source)
+
     def turn(self, session, minute, *calls, error=None, hanging=None, **attributes):
         """With `hanging`, the turn and that last call are left open."""
         now = int(at(minute).timestamp() * clock.SECOND)

@@ -33,8 +33,10 @@ _MEMBERS = {
     "hermes.session_files": "LINEAGE_KEYS",
     "hermes.state_db": "StateDb",
     "hermes.tool_results": "describe_call describe_result",
-    "hermes.transcripts": "steps_of",
+    "hermes.transcripts": "entries_of",
+    "history.refresh": "refresh",
     "history.settle.adoption": "adopt",
+    "history.transcript": "Transcript",
     "masking.messages": "masked",
     "model.causes": "Person",
     "model.handoff": "Handoff",
@@ -57,6 +59,8 @@ _MEMBERS = {
     "util.guard": "guard",
     "util.locks": "Lock",
     "util.recent": "Recent",
+    "web.address": "Address",
+    "web.pages": "answer",
 }
 
 # Whole modules, and members that the tests know by another name.

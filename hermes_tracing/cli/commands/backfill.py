@@ -13,7 +13,7 @@ from hermes_tracing.cli.render.progress import progress
 from hermes_tracing.config.reading import read_home_config
 from hermes_tracing.config.settings import Settings
 from hermes_tracing.doctor.advice import command_line, nowhere_to_send
-from hermes_tracing.history.refresh import History, open_history
+from hermes_tracing.history.refresh import History, refresh
 from hermes_tracing.history.settle.backfill import Backfill
 from hermes_tracing.history.settle.corrections import Correction, apply_corrections, find_corrections
 from hermes_tracing.history.settle.survey import correction_to_json, survey, where_to_find_exported
@@ -26,7 +26,7 @@ from hermes_tracing.util.text import counted, printable
 def run(options: argparse.Namespace) -> int:
     if options.correct and options.export and not options.write:
         raise CommandError("--correct with --export also needs --write, or the wrong lineage would be sent.")
-    with open_history(existing_home(options), progress, thorough=True) as history:
+    with refresh(existing_home(options), progress, thorough=True) as history, history.writing():
         report_gaps(history)
         report = survey(history).to_json()
         corrections = []
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
     if options.json:
         print_json(report)
     else:
-        display(report_page(history.home, report))
+        display(report_page(history.path, report))
     for failure in failures:
         complain(failure)
     return 1 if failures else 0
@@ -54,7 +54,7 @@ def _act(
         raise CommandError(
             f"nothing was written or sent, because that makes lineage final, and {history.incomplete}."
         )
-    settings = read_home_config(history.home).settings
+    settings = read_home_config(history.path).settings
     for ignored in settings.problems:
         complain(str(ignored))
     if options.export and settings.spans_disabled:
@@ -98,9 +98,9 @@ def _send(history: History, settings: Settings, export: Json) -> list[str]:
     waiting = count_spans(history.folder, Delivery.WAITING)
     if not waiting:
         return []
-    kept = f"The spans are kept: {command_line(history.home, 'export')} or the next Hermes sends them."
+    kept = f"The spans are kept: {command_line(history.path, 'export')} or the next Hermes sends them."
     if not settings.endpoint:
-        return [f"{nowhere_to_send(history.home, settings)} {kept}"]
+        return [f"{nowhere_to_send(history.path, settings)} {kept}"]
     report = send(history.folder, settings)
     export.update(sent=report.sent, sampled_out=report.sampled_out)
     if not report.done:

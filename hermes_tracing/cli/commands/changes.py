@@ -7,7 +7,7 @@ from hermes_tracing.cli.reading import filters_of, whole_homes
 from hermes_tracing.cli.render import describe
 from hermes_tracing.cli.render.layout import Line, display, print_json_array, wrapped
 from hermes_tracing.query import wording
-from hermes_tracing.query.changes import Change, ChangeCount, changes
+from hermes_tracing.query.activity.changes import Change, ChangeCount, changes
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _ANCESTORS_SHOWN = 6
@@ -15,7 +15,7 @@ _ANCESTORS_SHOWN = 6
 
 def run(options: argparse.Namespace) -> int:
     filters = filters_of(options)
-    with whole_homes(options) as histories:
+    with whole_homes(options, filters, about_tools=True) as histories:
         found = changes(
             histories, filters, memory=options.memory, with_diffs=options.diff, limit=options.limit
         )

@@ -22,7 +22,7 @@ _TITLES = ("STARTED", "TYPE", "SESSION", "PARENT", "PLATFORM", "INPUT", "COST", 
 
 def run(options: argparse.Namespace) -> int:
     filters, room = filters_of(options), width() - 2
-    with whole_homes(options) as histories:
+    with whole_homes(options, filters) as histories:
         sessions = list_sessions(histories, filters, options.limit)
         if options.json:
             print_json_array(session.to_json() for session in sessions)

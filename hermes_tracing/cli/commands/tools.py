@@ -14,7 +14,7 @@ from hermes_tracing.cli.render.layout import (
     width,
     wrapped,
 )
-from hermes_tracing.query.tools import ToolTotal, tools
+from hermes_tracing.query.activity.tools import ToolTotal, tools
 from hermes_tracing.query.wording import duration
 
 _TITLES = ("TOOL", "CALLS", "FAILED", "MEDIAN", "95TH PCT")
@@ -22,7 +22,7 @@ _TITLES = ("TOOL", "CALLS", "FAILED", "MEDIAN", "95TH PCT")
 
 def run(options: argparse.Namespace) -> int:
     filters = filters_of(options)
-    with whole_homes(options) as histories:
+    with whole_homes(options, filters, about_tools=True) as histories:
         totals = tools(histories, filters)
     if options.json:
         print_json_array(total.to_json() for total in totals)

@@ -17,6 +17,8 @@ def run(options: argparse.Namespace) -> int:
         return 0
     with whole_homes(options) as histories:
         latest = families.latest_families(histories, options.limit)
+        for history, family_id in latest:
+            history.count_tool_calls(family_id=family_id)
         footer = [] if latest else wrapped(no_sessions(histories))
         if not options.json and (count := sum(map(families.count_families, histories))) > options.limit:
             footer = [

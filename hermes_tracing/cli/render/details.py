@@ -5,31 +5,14 @@ from collections.abc import Sequence
 from hermes_tracing.cli.render import describe
 from hermes_tracing.cli.render.layout import Line, TableRow, shortened, table, width, wrapped
 from hermes_tracing.cli.render.tree import activity_phrases
-from hermes_tracing.model.lineage import UNKNOWN
 from hermes_tracing.query import wording
+from hermes_tracing.query.activity.failures import reason_for
 from hermes_tracing.query.details import Details, StarterKind
-from hermes_tracing.query.failures import reason_for
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.util.text import counted
 
 _MARGIN = len("Family spend  ")
 _LISTED = 12
-_KINDS = {
-    "user": "a conversation",
-    "cron": "a run of a cron job",
-    "subagent": "a subagent",
-    "review_agent": "a review agent",
-    "compression_split": "a continuation after compression",
-    UNKNOWN: "a session of unknown lineage",
-}
-_BY_TRIGGER = {
-    "branch": "a branch of a conversation",
-    "background": "a background task",
-    "curator": "the curator, a review agent",
-    "kanban": "a kanban worker",
-    "batch": "a batch run",
-    "terminal": "a Hermes run from an agent's command",
-}
 
 
 def details_page(details: Details) -> list[Line]:
@@ -42,9 +25,7 @@ def details_page(details: Details) -> list[Line]:
 
 
 def _headline(session: SessionView) -> str:
-    has_own_trigger = session.type in ("user", "review_agent", "subagent")
-    kind = (has_own_trigger and _BY_TRIGGER.get(session.lineage.trigger or "")) or _KINDS[session.type]
-    parent_id = session.lineage.parent_id
+    kind, parent_id = wording.kind_of(session).phrase, session.lineage.parent_id
     return f"{session.id} is {kind}" + (f", started by {parent_id}" if parent_id else "")
 
 
@@ -55,7 +36,7 @@ def _said(*sentences: str | None, style: str = "") -> list[Line]:
 def _facts(details: Details) -> dict[str, Sequence[Line]]:
     session, lineage, family = details.session, details.session.lineage, details.family
     qualifiers = [
-        session.review_kind and f"of {session.review_kind.replace('both', 'memory and skills')}",
+        wording.reviewed(session),
         lineage.origin != lineage.type and f"origin {lineage.origin_name}",
         lineage.candidates and f"may be {' or '.join(lineage.candidates)}",
     ]

@@ -21,16 +21,16 @@ from hermes_tracing.cli.render.layout import (
 from hermes_tracing.model import names
 from hermes_tracing.model.spend import add_up
 from hermes_tracing.query import wording
-from hermes_tracing.query.calls import Call
+from hermes_tracing.query.activity.calls import Call
+from hermes_tracing.query.activity.running import Activity
 from hermes_tracing.query.families import Member
-from hermes_tracing.query.running import Activity
 from hermes_tracing.util import clock
 
 # Below this, lines give their depth in brackets instead of being indented further.
 _DEEPEST_INDENT = 12
 _INDENT = 3
 
-Entry = tuple[Line, Sequence[Part] | None]
+TreeLine = tuple[Line, Sequence[Part] | None]
 """A line of the tree, and the cells beside it. Without cells it is a note, which may run across them."""
 
 
@@ -81,10 +81,10 @@ def _family_rows(family: Sequence[Member], marked_id: str | None) -> Iterator[Ta
         yield TableRow([], [line]) if row is None else TableRow([line, *([cell] for cell in row)])
 
 
-def _entries(member: Member, is_marked: bool) -> Iterator[Entry]:
+def _entries(member: Member, is_marked: bool) -> Iterator[TreeLine]:
     session, lineage = member.session, member.session.lineage
 
-    def notes(words: str, style: str) -> Iterable[Entry]:
+    def notes(words: str, style: str) -> Iterable[TreeLine]:
         margin = _INDENT * (min(member.depth, _DEEPEST_INDENT) + 2)
         return (([" " * _INDENT, *line], None) for line in wrapped(words, style, margin))
 
@@ -106,13 +106,12 @@ def _entries(member: Member, is_marked: bool) -> Iterator[Entry]:
 
 def activity_phrases(activity: Activity) -> Iterator[tuple[str, str]]:
     for call in activity.open_calls:
-        phrase = f"in {call.name} for {wording.duration(call.seconds)}"
-        yield (f"{phrase}, which is a long time", "bold red") if call.is_slow else (phrase, "cyan")
-    for tool, count in activity.failing_tools.items():
-        yield f"{tool} has failed {count} times in a row", "bold red"
+        phrase = wording.waiting_phrase(call, call.name, wording.duration(call.seconds))
+        yield phrase, "bold red" if call.is_slow else "cyan"
+    yield from ((phrase, "bold red") for phrase in wording.failing_phrases(activity))
 
 
-def _call_entry(call: Call) -> Entry:
+def _call_entry(call: Call) -> TreeLine:
     get = call.attributes.get
     if call.operation == names.TURN:
         words, style = (
@@ -126,21 +125,14 @@ def _call_entry(call: Call) -> Entry:
         )
     else:
         words, style = [call.name, get(names.COMPRESS_OUTCOME), get(names.CALL_PURPOSE)], "dim"
-    cost, error = get(names.COST_USD), str(get(names.ERROR_TYPE, ""))
-    price = (
-        "included"
-        if get(names.COST_STATUS) == "included"
-        else wording.dollars(cost)
-        if isinstance(cost, int | float)
-        else ""
-    )
+    error = str(get(names.ERROR_TYPE, ""))
     time = "" if call.duration_ns is None else wording.duration(call.duration_ns / clock.SECOND)
     label = shortened(" ".join(str(word) for word in words if word), width() // 2)
     return [" " * _INDENT + "  " * call.depth, (label, style)], [
         "",
         _count(get(names.INPUT_TOKENS)),
         _count(get(names.OUTPUT_TOKENS)),
-        (price, "dim"),
+        (wording.cost_if_known(call.spend), "dim"),
         (error, "red"),
         ("unknown" if error == names.PROCESS_ENDED else time, "dim"),
     ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from hermes_tracing.cli.render import describe
 from hermes_tracing.cli.render.layout import Line, Part, TableRow, shortened, table, width, wrapped
 from hermes_tracing.query.forms import Total
-from hermes_tracing.query.usage import Group, Usage, cost_change
+from hermes_tracing.query.spend.usage import Group, Usage, cost_change
 
 _BAR_CELLS = 8
 _NUMBERS = ("SESSIONS", *describe.SPEND_TITLES, "CACHED", "CHANGE")

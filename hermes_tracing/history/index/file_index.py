@@ -1,62 +1,31 @@
-"""The facts about each trajectory file, kept in the store so that a file is parsed only when it changes."""
+"""Store the facts about each trajectory file, so that it is parsed only when it changes."""
 
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from hermes_tracing.hermes.session_files import OldFile
+from hermes_tracing.history.files import Files
 from hermes_tracing.history.index import replays
+from hermes_tracing.history.rules.keys import EXCHANGE, GOAL, ID, PROMPT, REPLAY, START
 from hermes_tracing.history.rules.verdicts import OVERWRITER_SUFFIX, born_at, local_iso
 from hermes_tracing.model.values import clean_text
+from hermes_tracing.store.reading.files import FileState
 from hermes_tracing.store.schema import Store
 from hermes_tracing.store.tables import record_rows, session_rows
-from hermes_tracing.store.tables.record_rows import FileKey, FileState, Table
+from hermes_tracing.store.tables.record_rows import FileKey, Table
 from hermes_tracing.store.tables.session_rows import Queue
 
-# The kinds of key. A file is found by each id that it mentions, and by what a parent and child share.
-ID, GOAL, PROMPT, START, EXCHANGE = "id ", "goal ", "prompt ", "start ", "exchange "
 
-
-class FileIndex:
+class FileIndex(Files):
     def __init__(
         self, store: Store, home: Path, external: OldFile | None = None, *, ignores_backfill: bool = False
     ) -> None:
-        """``external`` is a file from elsewhere, which replaces the home's file of the same name.
-
-        With ``ignores_backfill``, the files that `backfill` stamped are read as if they had no keys.
-        """
-        self.folder = os.path.join(home, "sessions")
-        self.external = external
+        """With ``ignores_backfill``, the files that `backfill` stamped are read as if they had no keys."""
+        super().__init__(store, home, external)
         self.ignores_backfill = ignores_backfill
-        self._store = store
         self._requeued: set[str] = set()
-
-    def path(self, name: str) -> str:
-        is_external = self.external and self.external.name == name
-        return self.external.path if self.external and is_external else os.path.join(self.folder, name)
-
-    def get(self, name: str) -> OldFile | None:
-        row = record_rows.file(self._store, os.fsencode(name))
-        if row is None or row[1] is FileState.UNUSABLE:
-            return None
-        return OldFile.unpacked(self.path(name), name, row[0], json.loads(row[2]))
-
-    def problem(self, name: str) -> str | None:
-        """Why the file cannot be used, if there is such a file."""
-        row = record_rows.file(self._store, os.fsencode(name))
-        return row[2] if row and row[1] is FileState.UNUSABLE else None
-
-    def problems(self) -> dict[str, str]:
-        names = sorted(map(os.fsdecode, record_rows.files_in_state(self._store, FileState.UNUSABLE)))
-        return {name: self.problem(name) or "" for name in names}
-
-    def with_key(
-        self, key: str, active_at: str | None = None, *, without_row: bool = False
-    ) -> Iterator[OldFile]:
-        for name in record_rows.files_with_key(self._store, key, active_at, without_row):
-            if file := self.get(os.fsdecode(name)):
-                yield file
 
     def put(self, file: OldFile) -> None:
         """Store a file's facts, and queue the sessions that the change may affect."""
@@ -102,7 +71,7 @@ class FileIndex:
         """Queue the reviews that replayed a conversation up to one of these turns."""
         if not turns or replays.newest_review(self._store) is None:
             return  # Most homes have no such review, and one query is cheaper than one for each turn.
-        for key in {replays.REPLAY + turn for turn in turns} - self._requeued:
+        for key in {REPLAY + turn for turn in turns} - self._requeued:
             for review in list(self.with_key(key)):
                 self._requeued.add(key)
                 self.requeue_around(review)

@@ -16,12 +16,14 @@ from hermes_tracing.hermes.home import path_of
 from hermes_tracing.hermes.session_files import BadFileError, list_session_files, read_file, version_of
 from hermes_tracing.hermes.state_db import Extent, StateDb
 from hermes_tracing.history.index import replays
-from hermes_tracing.history.index.file_index import ID, FileIndex
+from hermes_tracing.history.index.file_index import FileIndex
+from hermes_tracing.history.rules.keys import ID, began
 from hermes_tracing.store.database import read_note, transaction, write_note
 from hermes_tracing.store.identities import SHARDS, Identities
+from hermes_tracing.store.reading.files import FileState, files_in_state
 from hermes_tracing.store.schema import Store
 from hermes_tracing.store.tables import record_rows, session_rows
-from hermes_tracing.store.tables.record_rows import FileState, Table
+from hermes_tracing.store.tables.record_rows import Table
 from hermes_tracing.store.tables.session_rows import Queue
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.progress import Progress, in_batches
@@ -100,7 +102,7 @@ class Scan:
                 turns = {
                     key: self._database.turn_digests(key) if key in rows else []
                     for key in changed
-                    if indexed_to and replays.began(key) <= indexed_to
+                    if indexed_to and began(key) <= indexed_to
                 }
                 with transaction(store):
                     self._index_turns(turns)
@@ -120,7 +122,7 @@ class Scan:
         older = [
             each
             for each in record_rows.ids(store, Table.ROWS)
-            if (began := replays.began(each)) <= needed and not (done and began <= done)
+            if (time := began(each)) <= needed and not (done and time <= done)
         ]
         for batch in in_batches(older, "Finding the parents of reviews", self._progress):
             turns = {each: self._database.turn_digests(each) for each in batch}
@@ -156,8 +158,8 @@ class Scan:
             with transaction(store):
                 self._files.put(self._files.external)
         # An unstamped file is classified by comparing it with the others, so they must be read in full.
-        if record_rows.files_in_state(store, FileState.UNSTAMPED, limit=1):
-            self._read(record_rows.files_in_state(store, FileState.BACKFILLED_HEAD_ONLY), whole=True)
+        if files_in_state(store, FileState.UNSTAMPED, limit=1):
+            self._read(files_in_state(store, FileState.BACKFILLED_HEAD_ONLY), whole=True)
 
     def _check_files(self, names: Collection[bytes]) -> None:
         folder, changed = os.fsencode(self._files.folder + os.sep), []

@@ -1,15 +1,15 @@
-"""Tell whether a prompt or tool call is a copy of another, as compression and /branch make them.
+"""Tell whether a message or tool call is a copy of another, as compression and /branch make them.
 
 A call's id is not enough, because some providers number their calls afresh in each reply. So the arguments
 are compared too, allowing for what happens to a copy: long values are shortened, and files mask secrets.
 """
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
 
 from hermes_tracing.hermes.tool_results import parse_arguments
-from hermes_tracing.hermes.transcripts import Step
+from hermes_tracing.hermes.transcripts import PROMPT, REPLY, SUMMARY, Entry
 
 # Compression keeps the first 200 characters of each value.
 _COMPARED_CHARACTERS = 150
@@ -18,44 +18,77 @@ _SUBJECT = ("action", "name", "target")
 
 
 class Originals:
-    """Steps that may have been copied. Each one accounts for at most one copy."""
+    """Entries that may have been copied. Each one accounts for at most one copy."""
 
-    def __init__(self, steps: Iterable[Step]) -> None:
-        self._unclaimed: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self._unclaimed: defaultdict[str, dict[str, deque[Entry]]] = defaultdict(lambda: defaultdict(deque))
         self._masked: defaultdict[str, list[str]] = defaultdict(list)
-        for step in steps:
-            key, arguments = _fingerprint(step)
-            self._unclaimed[key][arguments] += 1
+        for entry in entries:
+            key, arguments = _fingerprint(entry)
+            self._unclaimed[key][arguments].append(entry)
             if _is_altered(arguments):
                 self._masked[key].append(arguments)
 
-    def claim(self, step: Step) -> bool:
-        """Whether the step is a copy of one that no earlier step has claimed."""
-        key, arguments = _fingerprint(step)
+    def claim(self, entry: Entry) -> Entry | None:
+        """The entry of which this is a copy, unless an earlier copy has claimed it."""
+        key, arguments = _fingerprint(entry)
         unclaimed = self._unclaimed[key]
         if not unclaimed[arguments]:
             # Masked arguments cannot be compared, so the id and the subject have to do.
             candidates = unclaimed if _is_altered(arguments) else self._masked[key]
             arguments = next((each for each in candidates if unclaimed[each]), arguments)
-        if not unclaimed[arguments]:
-            return False
-        unclaimed[arguments] -= 1
-        return True
+        return unclaimed[arguments].popleft() if unclaimed[arguments] else None
 
 
-def without_repeats(steps: Iterable[Step]) -> list[Step]:
-    """The first of each step, for a transcript in which nothing is masked."""
-    firsts: dict[tuple[str, str], Step] = {}
-    for step in steps:
-        firsts.setdefault(_fingerprint(step), step)
-    return list(firsts.values())
+def merged(first: list[Entry], second: list[Entry]) -> list[Entry]:
+    """Two records of one session: the fuller, with the tool calls that only the other has.
+
+    Of an entry that is in both, the version in ``first`` is taken.
+    """
+    if not (first and second):
+        return first or second
+    originals = Originals(first)
+    both = [originals.claim(entry) or entry for entry in second]
+    fuller, other = (both, first) if len(both) > len(first) else (first, both)
+    present = set(fuller)
+    return fuller + [entry for entry in other if entry.tool and entry not in present]
 
 
-def _fingerprint(step: Step) -> tuple[str, str]:
+def mark_copies(entries: Sequence[Entry], parents: Iterable[Entry]) -> None:
+    """Mark what came from the parent, and what compaction in place wrote a second time.
+
+    People repeat themselves, so a message counts as a copy only in a run of repeats that begins the
+    transcript or touches a summary.
+    """
+    originals = Originals(parents)
+    inherited = {entry for entry in entries if originals.claim(entry)}
+    repeats = set(inherited)
+    firsts: dict[tuple[str, str], Entry] = {}
+    for entry in entries:
+        if (first := firsts.setdefault(_fingerprint(entry), entry)) is not entry:
+            repeats.add(entry)
+        entry.is_copy = bool(entry.tool) and (
+            entry in inherited or (first is not entry and first.is_compacted)
+        )
+    runs = [(range(len(entries)), inherited)]
+    for index, entry in enumerate(entries):
+        if entry.role == SUMMARY:
+            runs += [(range(index - 1, -1, -1), repeats), (range(index + 1, len(entries)), repeats)]
+    for positions, copies in runs:
+        for entry in map(entries.__getitem__, positions):
+            if entry in copies:
+                entry.is_copy = True
+            elif entry.tool or entry.role in (PROMPT, REPLY, SUMMARY):
+                break
+
+
+def _fingerprint(entry: Entry) -> tuple[str, str]:
     """The call's id with the skill or memory that it names, and the start of every argument."""
-    given = parse_arguments(step.arguments)
+    if not entry.tool:
+        return entry.key, ""
+    given = parse_arguments(entry.arguments)
     subject = [_shortened(given.get(name)) for name in _SUBJECT]
-    return f"{step.key} {subject}", _shortened(given)
+    return f"{entry.key} {subject}", _shortened(given)
 
 
 def _is_altered(arguments: str) -> bool:

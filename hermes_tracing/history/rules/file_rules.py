@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Protocol
 
 from hermes_tracing.hermes.session_files import Body, OldFile, parse_time
-from hermes_tracing.history.index.file_index import EXCHANGE, GOAL, START
+from hermes_tracing.history.rules.keys import EXCHANGE, GOAL, START
 from hermes_tracing.history.rules.verdicts import (
     ID_RESOLUTION,
     born_at,

@@ -6,6 +6,7 @@ apart, but splits inherit those marks and a migration guessed some, so each is c
 
 from typing import Protocol
 
+from hermes_tracing.hermes.ids import cron_job_of
 from hermes_tracing.hermes.state_db import StateRow
 from hermes_tracing.hermes.transcripts import Opening
 from hermes_tracing.history.rules.verdicts import BRANCH, by_id_and_platform, unknown
@@ -39,6 +40,8 @@ def judge_row(row: StateRow, parent: StateRow | None, transcripts: Transcripts) 
 
 def _without_parent(row: StateRow, transcripts: Transcripts) -> Lineage:
     """A row without a parent need not be a root: pruning a session clears its children's parent."""
+    if row.cron_job and not cron_job_of(row.id):
+        return Lineage(SessionType.CRON, None, "state.db shows that a cron job's request began it")
     if verdict := by_id_and_platform(row.id, row.source):
         return verdict
     lost = "its parent is no longer in state.db"

@@ -5,7 +5,9 @@ from datetime import datetime, timedelta
 
 from hermes_tracing.hermes.ids import cron_job_of
 from hermes_tracing.hermes.session_files import OldFile, parse_time
+from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Lineage, SessionType
+from hermes_tracing.model.values import Attributes
 
 OVERWRITER_SUFFIX = "_review"
 """Added to a session's id to name the review that overwrote its file, whose own id Hermes did not keep."""
@@ -13,7 +15,7 @@ BRANCH = "branch"
 ID_RESOLUTION = timedelta(seconds=1)
 
 _GENERATED_ID = re.compile(r"(\d{8})_(\d{6})_[0-9a-f]{6,8}")
-_BACKGROUND_ID = re.compile(r"bg_\d{6}_[0-9a-f]+")
+_BACKGROUND_ID = re.compile(r"bg_(\d{6}_[0-9a-f]+|[0-9a-f]{6})")
 
 
 def unknown(reason: str, *candidates: SessionType, parent_id: str | None = None) -> Lineage:
@@ -35,6 +37,18 @@ def by_id_and_platform(session_id: str, platform: str | None) -> Lineage | None:
         reason = "it is a /background task, and Hermes does not record which session started those"
         return Lineage(None, None, reason, "background", (SessionType.USER,))
     return None
+
+
+def recorded_details(
+    lineage: Lineage, platform: str | None, cron_job: str | None, review_kind: str | None = None
+) -> Attributes:
+    """What Hermes's records give of the attributes of a session's span, before it inherits any."""
+    return {
+        names.PLATFORM: None if platform == "subagent" else platform,  # which says nothing of where it ran
+        names.TRIGGER: lineage.trigger,
+        names.CRON_JOB: cron_job,
+        names.REVIEW_KIND: None if lineage.type is SessionType.COMPRESSION_SPLIT else review_kind,
+    }
 
 
 def born_at(file: OldFile) -> datetime | None:

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from hermes_tracing.hermes.home import path_of
 from hermes_tracing.hermes.ids import cron_job_of
-from hermes_tracing.hermes.state_db import StateDb, StateDbError, StateRow
+from hermes_tracing.hermes.state_db import StateDb, StateDbError
 from hermes_tracing.history.rules.row_rules import judge_row
 from hermes_tracing.history.rules.verdicts import BRANCH, ID_RESOLUTION, in_a_cycle, time_in_id
-from hermes_tracing.history.settle.chain import IdentityMaker
+from hermes_tracing.history.settle.chain import PastSession, Settler
 from hermes_tracing.history.settle.pending import PendingIdentity, with_reserved_ids
 from hermes_tracing.history.settle.recovery import recover
 from hermes_tracing.model.lineage import Identity, Lineage, NewerFormatError, Provenance, SessionType
+from hermes_tracing.model.values import clean_text
 from hermes_tracing.recording.recorder import Recorder
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.util import clock
@@ -26,7 +27,7 @@ from hermes_tracing.util.guard import guard, warn_once
 _BUSY_SECONDS = 0.05
 _FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.1, 30
 
-Chain = list[tuple[StateRow, Lineage]]
+Chain = list[PastSession]
 
 # By process, home and session. A forked child does not inherit the threads that retry.
 _pending: dict[tuple[int, Path, str], PendingIdentity] = {}
@@ -76,7 +77,7 @@ def _adopt_from_database(
 ) -> Identity | None:
     with _open(home) as database:
         chain, above = _ancestry(recorder, database, session_id)
-        row, verdict = chain[0] if chain else (None, None)
+        row, verdict = database.row(session_id), chain[0].lineage if chain else None
         has_past = bool(row and row.has_called_model)
         if row and reserved:  # By now the row may also count calls that we traced.
             has_past = database.has_reply_before(row, reserved.start_ns / clock.SECOND)
@@ -84,15 +85,14 @@ def _adopt_from_database(
         if not reserved:
             return None
         root = Lineage(SessionType.USER, None, "", provenance=Provenance.TRACED)
-        maker = IdentityMaker(home, recorder.source, recorder.find)
-        identity = maker.make(
-            session_id, root, None, start_ns=reserved.start_ns, platform=row.source if row else None
-        )
-        return recorder.publish(with_reserved_ids(identity, reserved))
+        new = PastSession(session_id, root, reserved.start_ns, row.source if row else None, None)
+        return _publish(recorder, home, [new], None, reserved).identity
     # A session of unknown type is being run as a conversation now, so that is what it becomes.
-    chain[0] = row, verdict._replace(type=verdict.type or SessionType.USER)
-    begins_now = verdict.trigger == BRANCH and not has_past
-    return _publish(recorder, home, chain, above, row if begins_now else None, reserved).identity
+    verdict = verdict._replace(type=verdict.type or SessionType.USER)
+    if verdict.trigger == BRANCH and not has_past:  # It begins now.
+        verdict = verdict._replace(provenance=Provenance.TRACED)
+    chain[0] = chain[0]._replace(lineage=verdict)
+    return _publish(recorder, home, chain, above, reserved).identity
 
 
 def _reserved(recorder: Recorder, session_id: str) -> Identity | None:
@@ -148,31 +148,23 @@ def _defer(recorder: Recorder, home: Path, session_id: str) -> Identity:
 
 
 def _publish(
-    recorder: Recorder,
-    home: Path,
-    chain: Chain,
-    parent: Identity | None,
-    new: StateRow | None,
-    reserved: Identity | None = None,
+    recorder: Recorder, home: Path, chain: Chain, above: Identity | None, reserved: Identity | None
 ) -> Parent:
-    """Publish a chain from the top down. ``reserved`` has the ids that its first session must get."""
-    top_row, top_verdict = chain[-1]
-    root_id = parent.root_id if parent else top_verdict.parent_id or top_row.id
-    maker = IdentityMaker(home, recorder.source, recorder.find)
-    for row, verdict in reversed(chain):
-        if verdict.type is None:
-            parent = None
-            continue
-        start_ns = None if row.started_at is None else int(row.started_at * clock.SECOND)
-        provenance = Provenance.TRACED if row is new else Provenance.SETTLED
-        lineage = verdict._replace(root_id=root_id, provenance=provenance)
-        identity = maker.make(row.id, lineage, parent, start_ns=start_ns, platform=row.source)
-        if reserved and not parent:  # The family joins the trace that the turns are already in.
+    """``reserved`` has the ids that the chain's youngest session must get."""
+    youngest = chain[0].id
+
+    def publish(identity: Identity) -> Identity:
+        if reserved and not identity.parent_span_id:  # The family joins the trace that the turns are in.
             identity = replace(identity, trace_id=reserved.trace_id)
-        if its_own := reserved if reserved and row is chain[0][0] else _reserved(recorder, row.id):
-            identity = with_reserved_ids(identity, its_own)
-        parent = recorder.publish(identity)
-    return Parent(parent, root_id)
+        is_youngest = identity.session_id == clean_text(youngest)
+        its_own = reserved if reserved and is_youngest else _reserved(recorder, identity.session_id)
+        return recorder.publish(with_reserved_ids(identity, its_own) if its_own else identity)
+
+    settler = Settler(home, recorder.source, recorder.find, publish)
+    if above:
+        settler.add(chain[-1].lineage.parent_id or "", above, above.root_id)
+    settler.settle(reversed(chain))
+    return Parent(settler.identities[youngest], settler.roots[youngest])
 
 
 def _ancestry(recorder: Recorder, database: StateDb, session_id: str) -> tuple[Chain, Identity | None]:
@@ -184,12 +176,14 @@ def _ancestry(recorder: Recorder, database: StateDb, session_id: str) -> tuple[C
         positions[row.id] = len(chain)
         parent = database.row(row.parent_id) if row.parent_id else None
         verdict = judge_row(row, parent, database)
-        chain.append((row, verdict))
+        start_ns = None if row.started_at is None else int(row.started_at * clock.SECOND)
+        job = database.cron_job_of(verdict.parent_id or row.id) if not parent else None
+        chain.append(PastSession(row.id, verdict, start_ns, row.source, job))
         if verdict.parent_id is None:
             break
         if verdict.parent_id in positions:
-            entry, its_verdict = chain[positions[verdict.parent_id]]
-            return [*chain[: positions[entry.id]], (entry, in_a_cycle(its_verdict.parent_id))], None
+            *below, entry = chain[: positions[verdict.parent_id] + 1]
+            return [*below, entry._replace(lineage=in_a_cycle(entry.lineage.parent_id))], None
         if known := recorder.find(verdict.parent_id) or recover(
             database.home, verdict.parent_id, recorder.source
         ):

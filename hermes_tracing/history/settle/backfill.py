@@ -1,24 +1,26 @@
 """Make inferred lineage final: as identities, as keys in old files, and as spans."""
 
 import hashlib
-import sqlite3
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 from hermes_tracing.hermes.session_files import OldFile
-from hermes_tracing.hermes.transcripts import Step
+from hermes_tracing.hermes.transcripts import Entry
 from hermes_tracing.history.classifier import Records
 from hermes_tracing.history.refresh import History
-from hermes_tracing.history.settle.chain import IdentityMaker
+from hermes_tracing.history.settle.chain import PastSession, Settler
 from hermes_tracing.history.settle.pending import with_reserved_ids
-from hermes_tracing.history.transcript import in_turns, own_steps, time_of
+from hermes_tracing.history.transcript import Transcript
 from hermes_tracing.model import names
-from hermes_tracing.model.lineage import Identity
+from hermes_tracing.model.lineage import Identity, Lineage
 from hermes_tracing.model.spans import Source, Span, are_ids
 from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes, clean_attributes, clean_text
 from hermes_tracing.store.database import transaction
 from hermes_tracing.store.identities import Identities
+from hermes_tracing.store.reading import sessions
+from hermes_tracing.store.reading.sessions import SessionRow
+from hermes_tracing.store.reading.spans import traced_turns
 from hermes_tracing.store.tables import session_rows, span_rows
 from hermes_tracing.trajectories.stamps import ChangedMeanwhileError, write_stamp
 from hermes_tracing.util.files import remove_abandoned_temporaries
@@ -39,14 +41,13 @@ class Backfill:
     def __init__(self, history: History, source: Source) -> None:
         self._history = history
         self._identities = Identities(history.folder)
-        self._maker = IdentityMaker(history.home, source, self._identities.find)
-        self._published: dict[str, Identity | None] = {}
+        self._settler = Settler(history.path, source, self._identities.find, self._publish)
 
     def write(self) -> Stamped:
         history, result = self._history, Stamped()
-        remove_abandoned_temporaries(history.home / "sessions")
+        remove_abandoned_temporaries(history.path / "sessions")
         work = [
-            (row["id"], row["evidence"], file)
+            (row.id, row.lineage.evidence, file)
             for row, records in untraced_sessions(history)
             for file in files_to_stamp(row, records)
         ]
@@ -79,8 +80,8 @@ class Backfill:
     def reconstruct(self) -> tuple[int, int]:
         """Store old sessions' spans for sending. Returns how many sessions and spans are new."""
         history, store = self._history, self._history.store
-        work = [each for each in session_rows.untraced(store) if self._lacks_spans(each)]
-        sessions = spans = 0
+        work = [each for each in sessions.untraced(store) if self._lacks_spans(each)]
+        session_count = span_count = 0
         for batch in in_batches(work, "Reconstructing spans", history.progress):
             identities = filter(None, map(self.identity_of, batch))
             made = {
@@ -88,69 +89,70 @@ class Backfill:
             }
             with transaction(store):
                 new = [each for key, each in made.items() if session_rows.mark_reconstructed(store, key)]
-                spans += span_rows.add_spans(
+                span_count += span_rows.add_spans(
                     store, (span for each in new for span in each), keep_until_sent=True
                 )
-            sessions += len(new)
+            session_count += len(new)
         history.update()
-        return sessions, spans
+        return session_count, span_count
 
     def _lacks_spans(self, session_id: str) -> bool:
-        if session_rows.has_reconstructed_spans(self._history.store, session_id):
+        if sessions.has_reconstructed_spans(self._history.store, session_id):
             return False
         # A session that ran while state.db was unreadable has its turns, but may lack its own span.
         return not has_traced_turns(self._history, session_id) or bool(self._identities.reserved(session_id))
 
-    def _untraced_steps(self, session_id: str) -> list[Step]:
+    def _untraced_steps(self, session_id: str) -> list[Entry]:
         ran_live = self._identities.reserved(session_id)
-        return [] if ran_live else own_steps(self._history, session_id)
+        return [] if ran_live else Transcript(self._history, session_id).steps()
 
     def identity_of(self, session_id: str) -> Identity | None:
         """Publish the session, after its ancestors. A session of unknown lineage gets no identity."""
-        store = self._history.store
-        line: list[sqlite3.Row] = []
-        row = session_rows.read(store, session_id)
-        while row and row["id"] not in self._published:
-            line.append(row)
-            row = None if row["is_top"] else session_rows.read(store, row["parent_id"])
-        for each in reversed(line):
-            self._published[each["id"]] = self._publish(each)
-        return self._published.get(session_id)
+        store, settler = self._history.store, self._settler
+        chain: list[PastSession] = []
+        row = sessions.read(store, session_id)
+        while row and row.id not in settler.identities:
+            if row.is_published and (known := self._identities.find(row.id)):
+                settler.add(row.id, known, known.root_id)
+                break
+            chain.append(past_session(row, row.lineage))
+            row = None if row.is_top else sessions.read(store, row.parent_id)
+        settler.settle(reversed(chain))
+        return settler.identities.get(session_id)
 
-    def _publish(self, row: sqlite3.Row) -> Identity | None:
-        if row["is_published"] and (known := self._identities.find(row["id"])):
-            return known
-        lineage = session_rows.lineage_in(row)
-        if lineage.type is None or row["start_ns"] is None:
-            return None
-        parent = None if row["is_top"] else self._published.get(row["parent_id"])
-        facts = {name: row[name] for name in ("start_ns", "platform", "review_kind")}
-        identity = self._maker.make(row["id"], lineage, parent, **facts)
-        if reserved := self._identities.reserved(row["id"]):
+    def _publish(self, identity: Identity) -> Identity:
+        if reserved := self._identities.reserved(identity.session_id):
             identity = with_reserved_ids(identity, reserved)
-        identity = with_ids(identity, row["trace_id"], row["span_id"])
+        if row := sessions.read(self._history.store, identity.session_id):
+            identity = with_ids(identity, row.trace_id, row.span_id)
         # A traced session that is known only from its file has had its span sent, with other content.
-        return self._identities.publish(identity) if lineage.is_reconstructed else identity
+        return self._identities.publish(identity) if identity.lineage.is_reconstructed else identity
+
+
+def past_session(row: SessionRow, lineage: Lineage) -> PastSession:
+    """Without its time, a session can have no span, and so is treated like one of unknown type."""
+    lineage = lineage._replace(type=None) if row.start_ns is None else lineage
+    return PastSession(row.id, lineage, row.start_ns, row.platform, row.cron_job, row.review_kind)
 
 
 def has_traced_turns(history: History, session_id: str) -> bool:
     """The spans are checked too, because a turn is not counted if it ends before its session has a row."""
-    row = session_rows.read(history.store, session_id)
+    row = sessions.read(history.store, session_id)
     return (
-        bool(row and row["turns"])
-        or session_rows.is_running(history.store, session_id)
-        or session_rows.has_traced_turn_span(history.spans, session_id)
+        bool(row and row.turns)
+        or sessions.is_running(history.store, session_id)
+        or bool(traced_turns(history.spans, session_id))
     )
 
 
-def untraced_sessions(history: History) -> Iterator[tuple[sqlite3.Row, Records | None]]:
-    for session_id in session_rows.untraced(history.store):
-        if row := session_rows.read(history.store, session_id):
+def untraced_sessions(history: History) -> Iterator[tuple[SessionRow, Records | None]]:
+    for session_id in sessions.untraced(history.store):
+        if row := sessions.read(history.store, session_id):
             yield row, history.classifier.records_of(session_id)
 
 
-def files_to_stamp(row: sqlite3.Row, records: Records | None) -> list[OldFile]:
-    if not (records and session_rows.lineage_in(row).type and row["start_ns"]) or records.is_overwriter:
+def files_to_stamp(row: SessionRow, records: Records | None) -> list[OldFile]:
+    if not (records and row.lineage.type and row.start_ns) or records.is_overwriter:
         return []
     # A file that a review overwrote holds two sessions, so the keys of either one would mislead.
     return [file for file in records.files[bool(records.overwritten_by) :] if not file.has_lineage_keys]
@@ -164,7 +166,7 @@ def with_ids(identity: Identity, trace_id: str | None, span_id: str | None) -> I
     return replace(identity, trace_id=trace_id, span_id=span_id, parent_span_id=parent_span_id)
 
 
-def spans_of(session: Identity, steps: Iterable[Step]) -> list[Span]:
+def spans_of(session: Identity, steps: Iterable[Entry]) -> list[Span]:
     """The session's span comes first. A step that has no time of its own takes that of the one before."""
     spans = [session.span()]
     time_ns, turn_id = session.start_ns, session.span_id
@@ -187,8 +189,8 @@ def spans_of(session: Identity, steps: Iterable[Step]) -> list[Span]:
         names.AGENT_NAME: session.type.value,
         names.CONVERSATION_ID: session.session_id,
     }
-    for step in in_turns(steps):
-        time_ns = max(time_ns, time_of(step) or 0)
+    for step in steps:
+        time_ns = max(time_ns, step.time_ns or 0)
         if step.tool:
             add(turn_id, f"{names.TOOL} {step.tool[names.TOOL_NAME]}", step.tool)
         else:

@@ -1,49 +1,70 @@
-"""Give a session from before the plugin its place in a trace."""
+"""Give sessions from before the plugin their places in a trace, each after its ancestors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from hermes_tracing.hermes.home import profile_name
-from hermes_tracing.hermes.ids import cron_job_of
+from hermes_tracing.history.rules.verdicts import recorded_details
 from hermes_tracing.model import names
-from hermes_tracing.model.lineage import Identity, Lineage, SessionType
+from hermes_tracing.model.lineage import Identity, Lineage
 from hermes_tracing.model.spans import Source
 
 
-class IdentityMaker:
-    def __init__(self, home: Path, source: Source, find: Callable[[str, int], Identity | None]) -> None:
+class PastSession(NamedTuple):
+    id: str
+    lineage: Lineage
+    start_ns: int | None
+    platform: str | None
+    cron_job: str | None
+    review_kind: str | None = None
+
+
+class Settler:
+    def __init__(
+        self,
+        home: Path,
+        source: Source,
+        find: Callable[[str, int], Identity | None],
+        publish: Callable[[Identity], Identity] = lambda identity: identity,
+    ) -> None:
         self._home = home
         self._source = source
         self._find = find
+        self._publish = publish
+        self.identities: dict[str | None, Identity | None] = {}
+        """By id. A session of unknown type gets none. Its children name it, but have no span above them."""
+        self.roots: dict[str | None, str] = {}
 
-    def make(
-        self,
-        session_id: str,
-        lineage: Lineage,
-        parent: Identity | None,
-        *,
-        start_ns: int | None,
-        platform: str | None,
-        review_kind: str | None = None,
-    ) -> Identity:
-        """``parent`` is ``None`` if the parent is gone or unknown. It is then named, but has no span."""
-        assert lineage.type
+    def add(self, session_id: str, identity: Identity | None, root_id: str) -> None:
+        """Make a session known as a parent."""
+        self.identities[session_id], self.roots[session_id] = identity, root_id
+
+    def settle(self, chain: Iterable[PastSession]) -> None:
+        """Parents must come before their children."""
+        for session in chain:
+            lineage = session.lineage
+            root_id = lineage.root_id or self.roots.get(lineage.parent_id) or lineage.parent_id or session.id
+            self.add(session.id, self._identity_for(session, root_id), root_id)
+
+    def _identity_for(self, session: PastSession, root_id: str) -> Identity | None:
+        lineage, start_ns = session.lineage, session.start_ns
+        if lineage.type is None:
+            return None
+        parent = self.identities.get(lineage.parent_id)
         if parent and start_ns is not None:
             parent = self._segment_at(parent, start_ns)
-        details = {
-            names.PLATFORM: None if platform == "subagent" else platform,
+        details = recorded_details(lineage, session.platform, session.cron_job, session.review_kind)
+        details |= {
             names.PROFILE: profile_name(self._home),
-            names.TRIGGER: lineage.trigger,
-            names.CRON_JOB: cron_job_of(session_id) if lineage.type is SessionType.CRON else None,
-            names.REVIEW_KIND: review_kind,
             names.RECONSTRUCTED: lineage.is_reconstructed or None,
         }
         identity = Identity.new(
-            session_id, lineage.type, source=self._source, parent=parent, details=details, start_ns=start_ns
+            session.id, lineage.type, source=self._source, parent=parent, details=details, start_ns=start_ns
         )
-        if parent or lineage.parent_id is None:
-            return identity
-        return identity.naming_parent(lineage.parent_id, lineage.root_id)
+        if lineage.parent_id is not None and not parent:
+            identity = identity.naming_parent(lineage.parent_id, root_id)
+        return self._publish(identity)
 
     def _segment_at(self, session: Identity, time_ns: int) -> Identity:
         while session.has_outlived_its_trace() and (

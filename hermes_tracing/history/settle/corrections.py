@@ -9,13 +9,15 @@ from hermes_tracing.history.classifier import Classifier
 from hermes_tracing.history.index.file_index import FileIndex
 from hermes_tracing.history.index.scan import Scan
 from hermes_tracing.history.refresh import History
-from hermes_tracing.history.settle.backfill import Backfill, has_traced_turns
-from hermes_tracing.history.settle.chain import IdentityMaker
+from hermes_tracing.history.settle.backfill import Backfill, has_traced_turns, past_session
+from hermes_tracing.history.settle.chain import Settler
 from hermes_tracing.model.lineage import Identity, Lineage, Provenance
 from hermes_tracing.model.spans import Source
 from hermes_tracing.store import schema
 from hermes_tracing.store.database import transaction
 from hermes_tracing.store.identities import Identities
+from hermes_tracing.store.reading import sessions
+from hermes_tracing.store.reading.sessions import SessionRow
 from hermes_tracing.store.tables import session_rows
 from hermes_tracing.trajectories.stamps import ChangedMeanwhileError, write_stamp
 
@@ -38,11 +40,11 @@ def find_corrections(history: History) -> list[Correction]:
     todo = [key for key in wrong if key not in found]
     while todo:
         session_id = todo.pop()
-        if session_id not in found and (row := session_rows.read(store, session_id)):
-            lineage = session_rows.lineage_in(row)
-            unchanged = Correction(session_id, lineage, lineage, row["review_kind"], None)
+        if session_id not in found and (row := sessions.read(store, session_id)):
+            lineage = row.lineage
+            unchanged = Correction(session_id, lineage, lineage, row.review_kind, None)
             found[session_id] = wrong.get(session_id, unchanged)
-            todo += session_rows.children(store, session_id)
+            todo += sessions.children(store, session_id)
 
     children: dict[str | None, list[Correction]] = {}
     for _, each in sorted(found.items()):
@@ -57,15 +59,15 @@ def _contradicted(history: History) -> Iterator[Correction]:
     # Hermes's records are classified again in a scratch store, as if backfill had never run.
     with closing(sqlite3.connect("", isolation_level=None)) as scratch:
         schema.execute_all(scratch, schema.SPAN_TABLES + schema.SESSION_TABLES)
-        files = FileIndex(scratch, history.home, ignores_backfill=True)
-        Scan(history.home, scratch, history.database, files, history.progress).run(thorough=True)
+        files = FileIndex(scratch, history.path, ignores_backfill=True)
+        Scan(history.path, scratch, history.database, files, history.progress).run(thorough=True)
         classifier = Classifier(scratch, history.database, files)
-        for session_id in history.progress(session_rows.untraced(history.store), "Checking earlier results"):
-            row, records = session_rows.read(history.store, session_id), classifier.records_of(session_id)
+        for session_id in history.progress(sessions.untraced(history.store), "Checking earlier results"):
+            row, records = sessions.read(history.store, session_id), classifier.records_of(session_id)
             if not (row and records and is_final(row)):
                 continue
-            was, now = session_rows.lineage_in(row), classifier.lineage_of(records)
-            if now.type is None or now[:2] == was[:2]:
+            was, now = row.lineage, classifier.lineage_of(records)
+            if now.type is None or now.agrees_with(was):
                 continue
             # Records get pruned. Losing the evidence for a parent does not make that parent wrong.
             if was.parent_id and not (now.parent_id and classifier.records_of(was.parent_id)):
@@ -73,9 +75,9 @@ def _contradicted(history: History) -> Iterator[Correction]:
             yield Correction(session_id, was, now, records.review_kind, _traced_below(history, session_id))
 
 
-def is_final(row: sqlite3.Row) -> bool:
+def is_final(row: SessionRow) -> bool:
     """Whether the session has ids, from its identity or from the keys in its file."""
-    return bool(row["span_id"])
+    return bool(row.span_id)
 
 
 def _traced_below(history: History, session_id: str) -> str | None:
@@ -85,12 +87,12 @@ def _traced_below(history: History, session_id: str) -> str | None:
         if (each := todo.pop()) in seen:
             continue
         seen.add(each)
-        row, records = session_rows.read(history.store, each), history.classifier.records_of(each)
+        row, records = sessions.read(history.store, each), history.classifier.records_of(each)
         has_live_keys = records and any(file.stamp and not file.stamp.evidence for file in records.files)
-        is_traced = row and not session_rows.lineage_in(row).is_reconstructed
+        is_traced = row and not row.lineage.is_reconstructed
         if is_traced or has_live_keys or has_traced_turns(history, each):
             return each
-        todo += session_rows.children(history.store, each)
+        todo += sessions.children(history.store, each)
     return None
 
 
@@ -105,7 +107,7 @@ def apply_corrections(history: History, corrections: Sequence[Correction], sourc
         try:
             if each.session_id in unfinished_parents:
                 failures[each.session_id] = "one of its descendants could not be corrected"
-            elif identity := identities[each.session_id]:
+            elif identity := identities.get(each.session_id):
                 _replace(history, identity, each.now.evidence)
         except (ChangedMeanwhileError, FileNotFoundError):
             failures[each.session_id] = "its file changed meanwhile"
@@ -119,32 +121,20 @@ def apply_corrections(history: History, corrections: Sequence[Correction], sourc
 
 def _new_identities(
     history: History, corrections: Sequence[Correction], source: Source
-) -> dict[str, Identity | None]:
+) -> dict[str | None, Identity | None]:
     """Each gets a new span id, because the old one may have been sent with the old lineage."""
     backfill = Backfill(history, source)
-    maker = IdentityMaker(history.home, source, Identities(history.folder).find)
-    identities: dict[str, Identity | None] = {}
-    roots: dict[str, str] = {}
+    settler = Settler(history.path, source, Identities(history.folder).find)
     for each in corrections:
-        row, parent_id = session_rows.read(history.store, each.session_id), each.now.parent_id
-        if parent_id is None:
-            parent, root_id = None, each.session_id
-        elif parent_id in identities:
-            parent, root_id = identities[parent_id], roots[parent_id]
-        else:
-            above = session_rows.read(history.store, parent_id)
-            parent, root_id = backfill.identity_of(parent_id), above["root_id"] if above else parent_id
-        identities[each.session_id], roots[each.session_id] = None, root_id
-        if row and each.now.type and row["start_ns"] is not None:
-            identities[each.session_id] = maker.make(
-                each.session_id,
-                each.now._replace(root_id=root_id, provenance=Provenance.SETTLED),
-                parent,
-                start_ns=row["start_ns"],
-                platform=row["platform"],
-                review_kind=each.review_kind,
-            )
-    return identities
+        parent_id = each.now.parent_id
+        above = sessions.read(history.store, parent_id)
+        if above and parent_id not in settler.identities:
+            settler.add(above.id, backfill.identity_of(above.id), above.lineage.root_id)
+        if row := sessions.read(history.store, each.session_id):
+            lineage = each.now._replace(root_id="", provenance=Provenance.SETTLED)
+            job = None if above else history.database.cron_job_of(parent_id or row.id)
+            settler.settle([past_session(row._replace(review_kind=each.review_kind, cron_job=job), lineage)])
+    return settler.identities
 
 
 def _replace(history: History, identity: Identity, evidence: str) -> None:

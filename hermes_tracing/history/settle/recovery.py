@@ -9,9 +9,9 @@ from pathlib import Path
 from hermes_tracing.hermes.home import path_of, profile_name
 from hermes_tracing.hermes.ids import cron_job_of
 from hermes_tracing.hermes.session_files import OldFile, read_if_stamped
-from hermes_tracing.history.rules.verdicts import born_at
+from hermes_tracing.history.rules.verdicts import born_at, recorded_details
 from hermes_tracing.model import names
-from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.model.lineage import Heritage, Identity, Lineage, SessionType
 from hermes_tracing.model.spans import Source, are_ids
 from hermes_tracing.model.values import clean_attributes, clean_text
 from hermes_tracing.util import clock
@@ -23,22 +23,25 @@ _ANCESTORS_READ = 64
 def recover(home: Path, session_id: str, source: Source) -> Identity | None:
     """``None`` unless the session's own file is stamped."""
     line = _stamped_line(home, session_id)
-    stamps = [file.stamp for file in line if file.stamp]
+    stamps = [(file.stamp, file.platform) for file in line if file.stamp]
     if not stamps:
         return None
-    own = stamps[0]
+    own, _ = stamps[0]
     assert own.trace_id and own.span_id
     root_id = own.root_id or own.own_id
     job = cron_job_of(root_id)
-    types = (SessionType(stamp.type) for stamp in stamps if stamp.type != SessionType.COMPRESSION_SPLIT)
+    # If the files of splits are all that is left, the root stands in for the session that they continue.
+    origin = SessionType.CRON if job else SessionType.USER
+    heritage = Heritage(root_id, origin, {names.PROFILE: profile_name(home), names.CRON_JOB: job})
+    for stamp, platform in reversed(stamps):
+        lineage = Lineage(SessionType(stamp.type), stamp.parent_id, "")
+        heritage = heritage.for_child(lineage.type, recorded_details(lineage, platform, None))
     # The age of the trace decides when the session's next segment begins.
     starts = [_start_ns(file) for file in line if file.stamp and file.stamp.trace_id == own.trace_id]
-    platform = next((file.platform for file in line if file.platform != "subagent"), None)
-    details = {names.PLATFORM: platform, names.PROFILE: profile_name(home), names.CRON_JOB: job}
     return Identity(
         session_id=own.own_id,
         type=SessionType(own.type),
-        origin=next(types, SessionType.CRON if job else SessionType.USER),
+        origin=heritage.origin or origin,
         parent_id=own.parent_id,
         root_id=root_id,
         trace_id=own.trace_id,
@@ -46,7 +49,7 @@ def recover(home: Path, session_id: str, source: Source) -> Identity | None:
         parent_span_id=None,
         start_ns=starts[0],
         trace_start_ns=min(starts),
-        details=clean_attributes(details),
+        details=clean_attributes(heritage.details),
         links=(),
         source=source,
     )

@@ -8,7 +8,7 @@ from hermes_tracing.history.settle.backfill import files_to_stamp, untraced_sess
 from hermes_tracing.history.settle.corrections import Correction
 from hermes_tracing.model.lineage import UNKNOWN, Provenance, SessionType
 from hermes_tracing.model.values import Json
-from hermes_tracing.store.tables import record_rows, session_rows
+from hermes_tracing.store.tables import record_rows
 from hermes_tracing.store.tables.record_rows import Table
 from hermes_tracing.util.times import iso_time
 
@@ -41,14 +41,14 @@ def survey(history: History) -> Survey:
     )
     found.bad_files = [{"file": name, "reason": why} for name, why in history.files.problems().items()]
     for row, records in untraced_sessions(history):
-        lineage = session_rows.lineage_in(row)
+        lineage = row.lineage
         counts[lineage.type_name] += 1
         found.unstamped += len(files_to_stamp(row, records))
         if lineage.type is None:
             name = records and records.file and records.file.name
             found.unknown.append(
                 {
-                    "own_session_id": row["id"],
+                    "own_session_id": row.id,
                     "file": name,
                     "candidates": list(lineage.candidates),
                     "reason": lineage.evidence,
@@ -60,7 +60,7 @@ def survey(history: History) -> Survey:
             found.overwritten_by_review.append(records.files[0].name)
         for file in records.files:
             if is_misnamed(file):
-                ids = {"session_id": file.held_id, "own_session_id": row["id"]}
+                ids = {"session_id": file.held_id, "own_session_id": row.id}
                 found.mismatches.append({"file": file.name, **ids, "session_type": lineage.type_name})
             if not records.row:
                 found.without_row.append({"file": file.name, "session_type": lineage.type_name})

@@ -1,9 +1,10 @@
 """What the store remembers of Hermes's records: the rows of state.db and the trajectory files."""
 
 from collections.abc import Iterable, Sequence
-from enum import IntEnum, StrEnum
+from enum import StrEnum
 from typing import Any, NamedTuple
 
+from hermes_tracing.store.reading.files import FileState
 from hermes_tracing.store.schema import Store, insert
 
 
@@ -12,20 +13,13 @@ class Table(StrEnum):
     FILES = "files"
 
 
-class FileState(IntEnum):
-    UNUSABLE = 0
-    UNSTAMPED = 1
-    BACKFILLED_HEAD_ONLY = 2
-    """Stamped by `backfill` and not read whole, so it cannot be compared with other files yet."""
-    STAMPED = 3
-
-
 class FileKey(NamedTuple):
     key: str
     born: str
-    """An ISO time, like ``updated``. Empty if the key needs none."""
+    """An ISO time. Empty if the key needs none."""
     file: bytes
     updated: str
+    """An ISO time too, except in the one key that lists the digests of a row's turns."""
     session_id: str
 
 
@@ -81,16 +75,6 @@ def put_file(store: Store, name: bytes, version: str, state: FileState, facts: s
     )
 
 
-def file(store: Store, name: bytes) -> tuple[str, FileState, str] | None:
-    """Its version, state and facts."""
-    row = store.execute("SELECT version, state, facts FROM files WHERE id = ?", (name,)).fetchone()
-    return (row[0], FileState(row[1]), row[2]) if row else None
-
-
-def files_in_state(store: Store, state: FileState, limit: int = -1) -> list[bytes]:
-    return [name for (name,) in store.execute("SELECT id FROM files WHERE state = ? LIMIT ?", (state, limit))]
-
-
 def add_keys(store: Store, keys: Iterable[FileKey]) -> None:
     store.executemany(insert("file_keys", FileKey._fields, "REPLACE"), keys)
 
@@ -102,23 +86,8 @@ def remove_keys(store: Store, keys: Iterable[FileKey]) -> None:
     )
 
 
-def files_with_key(store: Store, key: str, active_at: str | None, without_row: bool) -> Iterable[bytes]:
-    """Oldest first. With ``active_at``, only the files whose sessions were running at that time."""
-    query = "SELECT file FROM file_keys WHERE key = :key"
-    if active_at:
-        query += " AND born <= :at AND updated >= :at"
-    if without_row:
-        query += " AND session_id NOT IN (SELECT id FROM hermes_rows)"
-    return (name for (name,) in store.execute(f"{query} ORDER BY born", {"key": key, "at": active_at}))
-
-
 def sessions_with_key(store: Store, key: str) -> list[str]:
     return [each for (each,) in store.execute("SELECT session_id FROM file_keys WHERE key = ?", (key,))]
-
-
-def sessions_born_by(store: Store, key: str, time: str) -> Iterable[str]:
-    query = "SELECT session_id FROM file_keys WHERE key = ? AND born <= ?"
-    return (each for (each,) in store.execute(query, (key, time)))
 
 
 def last_born(store: Store, key: str) -> str | None:

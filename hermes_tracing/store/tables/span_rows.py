@@ -1,11 +1,11 @@
-"""Write spans to the store and read them back."""
+"""Store spans, and keep track of their delivery."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from hermes_tracing.model.spans import Source, Span, SpanRef
-from hermes_tracing.store.database import DamagedRowError
+from hermes_tracing.model.spans import Source, Span
+from hermes_tracing.store.reading.spans import SELECT, SpanRow, span_in
 from hermes_tracing.store.schema import Delivery, Store
 from hermes_tracing.util import clock
 
@@ -15,12 +15,6 @@ _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circ
 BATCH_SPANS = 512
 _BATCH_BYTES = 2_000_000
 _MAX_PARAMETERS = 999  # in SQLite 3.31
-
-_SELECT = """
-    SELECT seq, trace_id, span_id, parent_span_id, name, start_ns, end_ns, CAST(attributes AS BLOB), links,
-           source
-    FROM spans
-"""
 
 
 class StoredSpan(NamedTuple):
@@ -69,17 +63,17 @@ def next_batch(
     """As many spans in this state, or in any, as fit one request, in the order in which they were stored."""
     condition = "" if delivery is None else f"AND delivery = {delivery}"
     order = "seq DESC" if newest_first else "seq"
-    cursor = store.execute(f"{_SELECT} WHERE seq > ? {condition} ORDER BY {order} LIMIT ?", (after, limit))
+    cursor = store.execute(f"{SELECT} WHERE seq > ? {condition} ORDER BY {order} LIMIT ?", (after, limit))
     batch: list[StoredSpan] = []
     sources: dict[int, Source] = {}
     size = 0
-    for row in cursor:
-        is_new_source = row[9] not in sources
-        span = _span(store, row, sources)
-        size += len(row[7]) + (len(_encode(span.source).encode()) if is_new_source else 0)
+    for row in map(SpanRow._make, cursor):
+        is_new_source = row.source not in sources
+        span = span_in(store, row, sources)
+        size += len(row.attributes) + (len(_encode(span.source).encode()) if is_new_source else 0)
         if batch and size > _BATCH_BYTES:
             break
-        batch.append(StoredSpan(row[0], span))
+        batch.append(StoredSpan(row.seq, span))
     cursor.close()
     return batch
 
@@ -89,12 +83,6 @@ def all_batches(store: Store) -> Iterator[list[Span]]:
     while batch := next_batch(store, None, after=after):
         after = batch[-1].seq
         yield [stored.span for stored in batch]
-
-
-def spans_of_session(store: Store, session_id: str) -> list[Span]:
-    sources: dict[int, Source] = {}
-    rows = store.execute(f"{_SELECT} WHERE session_id = ? ORDER BY start_ns, seq", (session_id,))
-    return [_span(store, row, sources) for row in rows]
 
 
 def mark(store: Store, batch: Sequence[StoredSpan], delivery: Delivery) -> None:
@@ -132,24 +120,3 @@ def _source_id(store: Store, source: Source) -> int:
     return int(
         row[0] if row else store.execute("INSERT INTO sources (body) VALUES (?)", (body,)).lastrowid or 0
     )
-
-
-def _span(store: Store, row: Sequence[Any], sources: dict[int, Source]) -> Span:
-    _, trace_id, span_id, parent_span_id, name, start_ns, end_ns, attributes, links, source_id = row
-    try:
-        if source_id not in sources:
-            (body,) = store.execute("SELECT body FROM sources WHERE id = ?", (source_id,)).fetchone()
-            sources[source_id] = Source(*json.loads(body))
-        return Span(
-            trace_id,
-            span_id,
-            parent_span_id,
-            name,
-            start_ns,
-            end_ns,
-            json.loads(attributes.decode()),
-            sources[source_id],
-            [SpanRef(*link) for link in json.loads(links)] if links else [],
-        )
-    except (ValueError, TypeError) as error:
-        raise DamagedRowError("a span's row is damaged") from error

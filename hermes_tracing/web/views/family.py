@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from hermes_tracing.model.spend import add_up
-from hermes_tracing.query import families, sessions, timeline
+from hermes_tracing.query import families, sessions, wording
+from hermes_tracing.query.activity import timeline
+from hermes_tracing.query.activity.timeline import Period, State
 from hermes_tracing.query.details import starter_of
 from hermes_tracing.query.families import Member, Subtree
 from hermes_tracing.query.forms import cost_source_note
-from hermes_tracing.query.timeline import Period, State
 from hermes_tracing.web import words
 from hermes_tracing.web.reader import Reader, Slice
 from hermes_tracing.web.time_axis import TimeAxis
@@ -52,9 +53,9 @@ class Lane:
 def family(reader: Reader) -> dict[str, Any]:
     """The address may name any session of the family, or a root that is no longer on record."""
     given = reader.address.get("family") or ""
-    named = sessions.session(reader.history, given)
-    members = families.members(reader.history, named.family_id if named else given)
-    return family_of(reader, members or [Member(reader.session(given), 0, [], None)], given)
+    orphan = not sessions.session(reader.history, given) and families.top_session(reader.history, given)
+    it = reader.session(orphan.id if orphan else given)
+    return family_of(reader, families.members(reader.history, it.family_id), None if orphan else it.id)
 
 
 def family_of(reader: Reader, members: Sequence[Member], marked_id: str | None = None) -> dict[str, Any]:
@@ -71,7 +72,7 @@ def family_of(reader: Reader, members: Sequence[Member], marked_id: str | None =
         spends[member.session.type].append(member.session.spend)
     total = families.family_total(reader.history, top.family_id)
     return {
-        "title": reader.caption(top) or f"{words.kind_of(top)} {top.id}",
+        "title": reader.caption(top) or f"{wording.kind_of(top).name} {top.id}",
         "top": top,
         "starter": starter_of(reader.history, [top]),
         "scheduler": top.scheduled_by and sessions.session(reader.history, top.scheduled_by),

@@ -5,15 +5,17 @@ from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any, NamedTuple
 
+from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.model.spend import Spend, add_up
 from hermes_tracing.query import families, sessions, wording
 from hermes_tracing.query.filters import Filters
-from hermes_tracing.query.overview import Summary, daily_spend, summaries
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.query.usage import usage
+from hermes_tracing.query.spend.overview import Summary, daily_spend, summaries
+from hermes_tracing.query.spend.usage import usage
 from hermes_tracing.util import clock
 from hermes_tracing.util.times import local_time
 from hermes_tracing.web import words
+from hermes_tracing.web.address import PageError
 from hermes_tracing.web.charts import Box, Chart, Column, bar_chart, stacked
 from hermes_tracing.web.reader import Reader
 
@@ -52,6 +54,8 @@ class Days(NamedTuple):
 def overview(reader: Reader) -> dict[str, Any]:
     history, address = reader.history, reader.address
     filters = address.filters(DEFAULT_SINCE)
+    if filters.need_tool_counts:
+        history.count_tool_calls()
     spent = usage([history], filters, "type")
     # Where nothing has a price, tokens are the next best measure.
     measure = "cost_usd" if spent.total.spend.cost_usd else "input_tokens"
@@ -78,7 +82,7 @@ def overview(reader: Reader) -> dict[str, Any]:
         # Someone who looks for particular sessions wants their list first.
         "is_narrowed": replace(filters, since_ns=None, until_ns=None) != Filters(),
         "has_sessions": sessions.has_sessions(history),
-        "named_session": filters.search and sessions.session(history, filters.search),
+        "named_session": filters.search and _named_session(reader, filters.search),
         "usage": spent,
         "by_type": {group.key: group for group in spent.groups},
         "in_dollars": measure == "cost_usd",
@@ -96,9 +100,16 @@ def running(reader: Reader) -> dict[str, Any]:
     return {
         "title": "Running now",
         "running": members[:_RUNNING_SHOWN],
-        "running_count": sum(member.session.status == sessions.RUNNING for member in members),
+        "running_count": sum(member.session.status is Outcome.RUNNING for member in members),
         "running_hidden": len(members[_RUNNING_SHOWN:]),
     }
+
+
+def _named_session(reader: Reader, text: str) -> SessionView | None:
+    try:
+        return reader.session(text)
+    except PageError:
+        return None
 
 
 def _amounts(by_type: Mapping[str, Spend], measure: str) -> dict[str, float]:
@@ -127,7 +138,7 @@ def _chart(reader: Reader, groups: list[Days], measure: str) -> Chart:
     every = max(3, -(-len(groups) // _DAY_LABELS))
     columns = []
     for index, days in enumerate(groups):
-        lines = (f"{words.TYPE_NAMES[kind]}: {amount(spend)}" for kind, spend in days.by_type.items())
+        lines = (f"{wording.TYPES[kind].name}: {amount(spend)}" for kind, spend in days.by_type.items())
         columns.append(
             Column(
                 _amounts(days.by_type, measure),

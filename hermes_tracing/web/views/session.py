@@ -1,17 +1,21 @@
 """The Session view: who started a session, what it did turn by turn, and its transcript."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from hermes_tracing.hermes.transcripts import Entry
 from hermes_tracing.model import names
-from hermes_tracing.query import calls as call_queries
-from hermes_tracing.query.calls import Call
+from hermes_tracing.model.spend import Spend, add_up
+from hermes_tracing.query import wording
+from hermes_tracing.query.activity import calls as call_queries
+from hermes_tracing.query.activity.calls import Call
+from hermes_tracing.query.activity.transcript import transcript_of
 from hermes_tracing.query.details import Details, details
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.query.transcript import Entry, transcript_of
 from hermes_tracing.query.wording import short_time
 from hermes_tracing.web import words
 from hermes_tracing.web.address import PageError
@@ -39,25 +43,15 @@ class TurnCalls:
     """``None`` while the turn is running, since it has no span yet."""
     number: int
     index: int
-    model_calls: list[Call] = field(default_factory=list)
+    spend: Spend = field(default_factory=Spend)
     tools: Counter[str] = field(default_factory=Counter)
     failures: int = 0
 
-    @property
-    def costs(self) -> list[float]:
-        found = (call.attributes.get(names.COST_USD) for call in self.model_calls)
-        return [cost for cost in found if isinstance(cost, int | float)]
 
-    @property
-    def has_unpriced_call(self) -> bool:
-        """A call that the provider refused has no cost either, but it has no tokens."""
-        facts = (call.attributes for call in self.model_calls)
-        return any(each.get(names.INPUT_TOKENS) and each.get(names.COST_USD) is None for each in facts)
-
-
-class Message(NamedTuple):
+class ShownEntry(NamedTuple):
     number: int
     entry: Entry
+    arguments: str | None
     folded: int = 0
     """How many replayed entries this one stands for."""
 
@@ -74,7 +68,7 @@ def session(reader: Reader) -> dict[str, Any]:
 def head_of(reader: Reader, found: Details) -> dict[str, Any]:
     it = found.session
     return {
-        "title": reader.caption(it) or f"{words.kind_of(it)} {words.purpose_of(it)}".strip(),
+        "title": reader.caption(it) or f"{wording.kind_of(it).name} {words.purpose_of(it)}".strip(),
         "details": found,
         "started_in": call_queries.starting_call(reader.history, it) if it.lineage.parent_id else None,
     }
@@ -99,8 +93,10 @@ def calls(reader: Reader, found: Details) -> dict[str, Any]:
 
 
 def transcript(reader: Reader, found: Details) -> dict[str, Any]:
-    entries = transcript_of(reader.history, found.session, found.children) if reader.has_content else []
-    messages = [Message(number, entry) for number, entry in enumerate(entries, 1)]
+    entries, started = (
+        transcript_of(reader.history, found.session, found.children) if reader.has_content else ([], {})
+    )
+    messages = [ShownEntry(number, entry, _arguments_of(entry)) for number, entry in enumerate(entries, 1)]
     if only := reader.address.number("message"):
         if only > len(messages):
             raise PageError(404, "No such message", f"This transcript has no message number {only}.")
@@ -112,8 +108,15 @@ def transcript(reader: Reader, found: Details) -> dict[str, Any]:
         "page": page,
         "only": only,
         "room": None if reader.is_report else _WHOLE_MESSAGE_CHARACTERS if only else _MESSAGE_CHARACTERS,
-        "started": _limited(reader, {each.number: each.entry.children for each in page.items}),
+        "started": _limited(reader, {each.number: started.get(each.entry, []) for each in page.items}),
     }
+
+
+def _arguments_of(entry: Entry) -> str | None:
+    given = entry.arguments
+    return (
+        None if not entry.tool else given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
+    )
 
 
 def _limited(reader: Reader, children: dict[int, list[SessionView]]) -> dict[int, Children]:
@@ -130,18 +133,18 @@ def _turns(every: Sequence[Call]) -> Iterator[TurnCalls]:
         is_turn = call.operation == names.TURN
         if turn is None or is_turn or (call.depth == 0 and turn.call):
             turn = TurnCalls(call if is_turn else None, (turn.number if turn else 0) + is_turn, index)
-        if call.operation == names.CHAT:
-            turn.model_calls.append(call)
+        if call.spend:
+            turn.spend = add_up([turn.spend, call.spend])
         elif call.operation == names.TOOL:
             turn.tools[str(call.attributes.get(names.TOOL_NAME))] += 1
         turn.failures += not is_turn and call.attributes.get(names.ERROR_TYPE) is not None
         yield turn
 
 
-def _with_replays_folded(messages: Sequence[Message]) -> Iterator[Message]:
-    for is_replayed, run in groupby(messages, lambda message: message.entry.is_replayed):
+def _with_replays_folded(messages: Sequence[ShownEntry]) -> Iterator[ShownEntry]:
+    for is_copy, run in groupby(messages, lambda message: message.entry.is_copy):
         found = list(run)
-        yield from [found[0]._replace(folded=len(found))] if is_replayed else found
+        yield from [found[0]._replace(folded=len(found))] if is_copy else found
 
 
 def _context_chart(every: Sequence[Call]) -> Chart | None:

@@ -1,15 +1,14 @@
 """When a session was at work, and when it made its edits."""
 
-import json
 from contextlib import suppress
 from enum import StrEnum
 from typing import NamedTuple
 
 from hermes_tracing.hermes.state_db import StateDbError
-from hermes_tracing.history.refresh import History
-from hermes_tracing.model import names
+from hermes_tracing.history.home import Home
 from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.store.reading.spans import traced_turns
 from hermes_tracing.util import clock
 
 # Without spans, messages that follow each other within this time count as one stretch of work.
@@ -30,36 +29,32 @@ class Period(NamedTuple):
     state: State
 
 
-def busy_periods(history: History, session: SessionView) -> list[Period]:
+def busy_periods(home: Home, session: SessionView) -> list[Period]:
     """Oldest first. Empty only if the session's start is unknown too."""
-    query = f"""SELECT start_ns, end_ns, attributes FROM spans
-                WHERE session_id = ? AND name LIKE '{names.TURN}%' ORDER BY +start_ns"""
     turns = []
-    for start_ns, end_ns, text in history.spans.execute(query, (session.id,)):
-        attributes = json.loads(text)
-        if names.RECONSTRUCTED not in attributes:
-            has_failed = Outcome.of(attributes.get(names.ERROR_TYPE)) is Outcome.FAILED
-            turns.append(Period(start_ns, max(start_ns, end_ns), State.FAILED if has_failed else State.DONE))
+    for turn in traced_turns(home.spans, session.id):
+        state = State.FAILED if Outcome.of(turn.error_type) is Outcome.FAILED else State.DONE
+        turns.append(Period(turn.start_ns, max(turn.start_ns, turn.end_ns), state))
     if activity := session.activity:
         turns.append(
             Period(activity.turn_start_ns, max(activity.turn_start_ns, clock.now_ns()), State.RUNNING)
         )
-    return _estimated(history, session, turns[0].start_ns if turns else None) + turns
+    return _estimated(home, session, turns[0].start_ns if turns else None) + turns
 
 
-def edit_times(history: History, session: SessionView) -> list[int]:
+def edit_times(home: Home, session: SessionView) -> list[int]:
     query = "SELECT DISTINCT at_ns FROM edits WHERE session_id = ? AND +at_ns IS NOT NULL"
-    return sorted(at_ns for (at_ns,) in history.store.execute(query, (session.id,)))
+    return sorted(at_ns for (at_ns,) in home.store.execute(query, (session.id,)))
 
 
-def _estimated(history: History, session: SessionView, first_turn_ns: int | None) -> list[Period]:
+def _estimated(home: Home, session: SessionView, first_turn_ns: int | None) -> list[Period]:
     """The work from before the first stored turn."""
     start_ns = session.start_ns
     if start_ns is None or (first_turn_ns and first_turn_ns - start_ns < clock.SECOND):
         return []
     times = [start_ns, session.active_ns or start_ns]
     with suppress(StateDbError):
-        times += [int(time * clock.SECOND) for time in history.database.message_times(session.id)]
+        times += [int(time * clock.SECOND) for time in home.database.message_times(session.id)]
     periods: list[Period] = []
     for time_ns in sorted(times):
         # A copied message can be older than the session, and a prompt a little older than its turn.

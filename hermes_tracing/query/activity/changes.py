@@ -1,7 +1,6 @@
 """Edits to skills and memories: which agent made each one, under whom, and for which person."""
 
 import heapq
-import sqlite3
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -10,16 +9,17 @@ from itertools import islice
 from typing import NamedTuple
 
 from hermes_tracing.hermes.state_db import StateDbError
-from hermes_tracing.history.refresh import History
-from hermes_tracing.history.tool_reading import read_tool_calls
+from hermes_tracing.history.home import Home, Named
 from hermes_tracing.model.edits import Edit
 from hermes_tracing.model.values import Json
-from hermes_tracing.query import names, sessions
-from hermes_tracing.query.filters import Filters, one_of, period_condition, read_tools_for, session_condition
-from hermes_tracing.query.forms import Named, named_json
+from hermes_tracing.query import sessions
+from hermes_tracing.query.filters import Filters
+from hermes_tracing.query.forms import named_json
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.store.tables import session_rows
+from hermes_tracing.query.sql import Sql, all_of, joined, one_of
 from hermes_tracing.util.times import iso_time
+
+_EDIT = ", ".join(Edit._fields)
 
 
 class Change(NamedTuple):
@@ -63,7 +63,7 @@ class ChangeCount(NamedTuple):
 
 
 def changes(
-    histories: Sequence[History],
+    homes: Sequence[Home],
     filters: Filters,
     *,
     memory: bool = False,
@@ -72,70 +72,73 @@ def changes(
     skip: int = 0,
 ) -> Iterator[Change]:
     """Newest first. The period, skill and person apply to the edit, and other filters to its session."""
-    found = (_changes(history, filters, memory) for history in histories)
+    found = (_changes(home, filters, memory) for home in homes)
     newest_first = heapq.merge(*found, key=lambda each: each[1].at_ns or 0, reverse=True)
-    for history, change, rowid in islice(newest_first, skip, limit and skip + limit):
-        yield _with_diff(history, change, rowid) if with_diffs else change
+    for home, change, rowid in islice(newest_first, skip, limit and skip + limit):
+        yield _with_diff(home, change, rowid) if with_diffs else change
 
 
-def change_counts(history: History, of: Sequence[SessionView]) -> dict[str, list[ChangeCount]]:
+def change_counts(home: Home, of: Sequence[SessionView]) -> dict[str, list[ChangeCount]]:
     """By session id, each list in the order of the first edit of its kind."""
-    read_tool_calls(history, [session.id for session in of if session.tools_unread])
     counts = {}
     for session in of:
-        rows = session_rows.rows(
-            history.store, "SELECT * FROM edits WHERE session_id = ? ORDER BY at_ns, rowid", [session.id]
+        query = f"SELECT {_EDIT} FROM edits WHERE session_id = ? ORDER BY at_ns, rowid"
+        kinds = Counter(
+            _edit_in(row)._replace(call_id=None) for row in home.store.execute(query, (session.id,))
         )
-        kinds = Counter(_edit_in(row)._replace(call_id=None) for row in rows)
         counts[session.id] = [ChangeCount(*kind) for kind in kinds.items()]
     return counts
 
 
-def _changes(history: History, filters: Filters, memory: bool) -> Iterator[tuple[History, Change, int]]:
+def _changes(home: Home, filters: Filters, memory: bool) -> Iterator[tuple[Home, Change, int]]:
     """Each change with its home and its rowid, from which its diff can be made."""
-    read_tools_for(history, filters)
-    condition, parameters = session_condition(history, replace(filters, skill=None, people=()))
-    subjects = ["memory IS NOT NULL"] if memory else []
+    subjects = [Sql("memory IS NOT NULL")] if memory else []
     if filters.skill is not None:
-        subjects.append(one_of("skill", [filters.skill], parameters))
-    query = f"""SELECT edits.rowid, edits.* FROM edits CROSS JOIN sessions ON id = session_id
-                WHERE {condition} AND {period_condition("at_ns", filters)}
-                AND ({" OR ".join(subjects) or "TRUE"})
-                ORDER BY at_ns DESC, edits.rowid DESC"""
-    people = names.person_ids(history, filters.people) if filters.people else None
-    for row in session_rows.rows(history.store, query, parameters):
-        if session := sessions.session(history, row["session_id"]):
-            ancestors = list(sessions.ancestors(history, session))
-            asker = row["person"] or _only_person(history, [session, *ancestors])
+        subjects.append(one_of(Sql("skill"), [filters.skill]))
+    query = Sql(
+        f"""SELECT edits.rowid, session_id, at_ns, edits.person, {_EDIT}
+            FROM edits CROSS JOIN sessions ON id = session_id
+            WHERE {{condition}} ORDER BY at_ns DESC, edits.rowid DESC""",
+        condition=all_of(
+            replace(filters, skill=None, people=()).on_sessions(home),
+            filters.period_of("at_ns"),
+            joined(" OR ", subjects or [Sql("TRUE")]),
+        ),
+    )
+    people = home.person_ids(filters.people) if filters.people else None
+    for rowid, session_id, at_ns, person, *edit in query.run(home.store):
+        if session := sessions.session(home, session_id):
+            ancestors = list(sessions.ancestors(home, session))
+            asker = person or _only_person(home, [session, *ancestors])
             if people is None or asker in people:
-                change = Change(row["at_ns"], _edit_in(row), session, ancestors, names.person(history, asker))
-                yield history, change, row["rowid"]
+                yield home, Change(at_ns, _edit_in(edit), session, ancestors, home.person(asker)), rowid
 
 
-def _edit_in(row: sqlite3.Row) -> Edit:
-    return Edit._make(row[name] for name in Edit._fields)._replace(certain=bool(row["certain"]))
+def _edit_in(values: Sequence[object]) -> Edit:
+    edit = Edit._make(values)
+    return edit._replace(certain=bool(edit.certain))
 
 
-def _only_person(history: History, chain: Iterable[SessionView]) -> str | None:
+def _only_person(home: Home, chain: Iterable[SessionView]) -> str | None:
     """Hermes records only who spoke first, which says who asked only in a chat with one person."""
     with suppress(StateDbError):
         for session in chain:
-            facts = history.database.starter(session.id) if session.has_row else {}
+            facts = home.database.starter(session.id) if session.has_row else {}
             if "user_id" in facts:
                 return facts["user_id"] if facts.get("chat_type") == "dm" else None
     return None
 
 
-def _with_diff(history: History, change: Change, rowid: int) -> Change:
+def _with_diff(home: Home, change: Change, rowid: int) -> Change:
     # Masking compiles many patterns, and may import Hermes.
-    from hermes_tracing.query.diffs import diff_of
+    from hermes_tracing.query.activity.diffs import diff_of
 
     edit = change.edit
     # Some providers number their calls afresh in each reply, so several edits can share a call id.
-    (earlier,) = history.store.execute(
-        """SELECT count(*) FROM edits WHERE session_id = ? AND call_id IS ? AND tool = ? AND action IS ?
-               AND skill IS ? AND memory IS ? AND (coalesce(at_ns, 0), rowid) < (?, ?)""",
-        (change.session.id, *edit[:5], change.at_ns or 0, rowid),
-    ).fetchone()
-    diff, note = diff_of(history, change.session.id, edit, earlier)
+    query = """SELECT count(*) FROM edits WHERE session_id = {id} AND call_id IS {call_id} AND tool = {tool}
+               AND action IS {action} AND skill IS {skill} AND memory IS {memory}
+               AND (coalesce(at_ns, 0), rowid) < ({at}, {rowid})"""
+    like_it = Sql(query, id=change.session.id, at=change.at_ns or 0, rowid=rowid, **edit._asdict())
+    (earlier,) = like_it.run(home.store).fetchone()
+    diff, note = diff_of(home, change.session.id, edit, earlier)
     return change._replace(diff=diff, diff_note=note)

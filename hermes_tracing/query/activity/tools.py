@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
-from hermes_tracing.history.refresh import History
-from hermes_tracing.history.tool_reading import read_tool_calls
+from hermes_tracing.history.home import Home
 from hermes_tracing.model import names
 from hermes_tracing.model.values import Json
-from hermes_tracing.query.filters import Filters, period_condition, read_tools_for, session_condition
+from hermes_tracing.query.filters import Filters
 from hermes_tracing.query.sessions import SessionView
+from hermes_tracing.query.sql import Sql
 from hermes_tracing.store.schema import CountedBy
 from hermes_tracing.util import clock
 
@@ -43,15 +43,18 @@ class ToolTotal:
         return counts | {"median_seconds": self.median_seconds, "p95_seconds": self.p95_seconds}
 
 
-def tools(histories: Sequence[History], filters: Filters) -> list[ToolTotal]:
+def tools(homes: Sequence[Home], filters: Filters) -> list[ToolTotal]:
     """The most used first. The period applies to each traced call, or to an untraced session's start."""
     totals: dict[str, ToolTotal] = defaultdict(ToolTotal)
-    for history in histories:
-        read_tools_for(history, filters)
-        condition, parameters = session_condition(history, filters)
-        traced = f"""SELECT tool, duration_ns, error FROM tool_calls CROSS JOIN sessions ON id = session_id
-                     WHERE {condition} AND {period_condition("tool_calls.start_ns", filters)}"""
-        for tool, duration_ns, error in history.store.execute(traced, parameters):
+    for home in homes:
+        condition = filters.on_sessions(home)
+        traced = Sql(
+            """SELECT tool, duration_ns, error FROM tool_calls CROSS JOIN sessions ON id = session_id
+               WHERE {condition} AND {period}""",
+            condition=condition,
+            period=filters.period_of("tool_calls.start_ns"),
+        )
+        for tool, duration_ns, error in traced.run(home.store):
             total = totals[tool]
             total.calls += 1
             total.failures += error is not None
@@ -63,9 +66,9 @@ def tools(histories: Sequence[History], filters: Filters) -> list[ToolTotal]:
             FROM sessions CROSS JOIN tool_uses AS h ON h.session_id = id AND h.counted_by = {CountedBy.HERMES}
             LEFT JOIN tool_uses AS ours ON ours.session_id = id AND ours.counted_by = {CountedBy.US}
             AND ours.tool = h.tool
-            WHERE {condition} AND {period_condition("start_ns", filters)}
-            AND h.calls > coalesce(ours.calls, 0)"""
-        for tool, calls, failures in history.store.execute(untraced, parameters):
+            WHERE {{condition}} AND {{period}} AND h.calls > coalesce(ours.calls, 0)"""
+        found = Sql(untraced, condition=condition, period=filters.period_of("start_ns")).run(home.store)
+        for tool, calls, failures in found:
             totals[tool].calls += calls
             totals[tool].failures += failures
     for tool, total in totals.items():
@@ -74,11 +77,9 @@ def tools(histories: Sequence[History], filters: Filters) -> list[ToolTotal]:
     return sorted(chosen, key=lambda total: (-total.calls, total.tool))
 
 
-def tools_of(history: History, session: SessionView) -> list[ToolTotal]:
+def tools_of(home: Home, session: SessionView) -> list[ToolTotal]:
     """One session's counts, the most used first."""
-    read_tool_calls(history, [session.id] if session.tools_unread else [])
-    # A transcript has the traced calls too, unless compression has dropped them. So the larger count is
-    # right.
+    # A transcript has the traced calls too, unless compression dropped them, so the larger count is right.
     query = """SELECT tool, max(calls), max(failures) FROM tool_uses WHERE session_id = ? GROUP BY tool
                ORDER BY 2 DESC, 1"""
-    return [ToolTotal(*row) for row in history.store.execute(query, (session.id,))]
+    return [ToolTotal(*row) for row in home.store.execute(query, (session.id,))]

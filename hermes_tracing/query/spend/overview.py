@@ -4,12 +4,14 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import date
 
-from hermes_tracing.history.refresh import History
+from hermes_tracing.history.home import Home
+from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.model.spend import Spend, add_up
-from hermes_tracing.query.charges import SUMS
-from hermes_tracing.query.filters import HAS_FAILED, IS_RUNNING, Filters
+from hermes_tracing.query.filters import IS_RUNNING, Filters, status_now
 from hermes_tracing.query.forms import Total
-from hermes_tracing.query.usage import KEYS, SESSION_OF_TYPE, filtered_charges
+from hermes_tracing.query.spend.charges import SUMS
+from hermes_tracing.query.spend.usage import KEYS, SESSION_OF_TYPE, select_charges
+from hermes_tracing.query.sql import Sql
 
 
 @dataclass
@@ -35,22 +37,20 @@ class Summary:
         return sum(total.sessions for total in self.by_type.values())
 
 
-def daily_spend(history: History, filters: Filters) -> dict[date, dict[str, Spend]]:
+def daily_spend(home: Home, filters: Filters) -> dict[date, dict[str, Spend]]:
     """By day and then by type. Calls whose time is unknown are left out."""
-    source, parameters = filtered_charges(history, filters)
     days: dict[date, dict[str, Spend]] = defaultdict(dict)
-    query = f"SELECT {KEYS['day']}, {KEYS['type']}, {SUMS} FROM {source} GROUP BY 1, 2"
-    for day, kind, *sums in history.store.execute(query, parameters):
+    for day, kind, *sums in select_charges(home, filters, [KEYS["day"], KEYS["type"]], [SUMS]):
         if day:
             days[date.fromisoformat(day)][kind] = Spend(*sums)
     return dict(days)
 
 
-def summaries(history: History, filters: Filters, *, by_cost: bool = False) -> list[Summary]:
+def summaries(home: Home, filters: Filters, *, by_cost: bool = False) -> list[Summary]:
     """The latest first, or the most expensive. A job's runs are listed singly if the filters name a job."""
     rows: list[Summary] = []
     runs_of: dict[str, list[Summary]] = defaultdict(list)
-    for family in _families(history, filters):
+    for family in _families(home, filters):
         (runs_of[family.job_id] if family.job_id and not filters.jobs else rows).append(family)
     rows += [_merged(runs) if len(runs) > 1 else runs[0] for runs in runs_of.values()]
     rows.sort(key=lambda row: (bool(row.running), row.active_ns), reverse=True)
@@ -59,23 +59,26 @@ def summaries(history: History, filters: Filters, *, by_cost: bool = False) -> l
     return rows
 
 
-def _families(history: History, filters: Filters) -> list[Summary]:
-    source, parameters = filtered_charges(history, filters)
-    query = f"""SELECT family_id, {KEYS["type"]}, max(cron_job), max(coalesce(active_ns, start_ns, 0)),
-                       count(DISTINCT CASE WHEN {HAS_FAILED} THEN {SESSION_OF_TYPE} END), max({IS_RUNNING}),
-                       count(DISTINCT {SESSION_OF_TYPE}), {SUMS}
-                FROM {source} AND +family_id IS NOT NULL GROUP BY 1, 2"""
+def _families(home: Home, filters: Filters) -> list[Summary]:
+    facts = Sql(
+        """max(cron_job), max(coalesce(active_ns, start_ns, 0)),
+           count(DISTINCT CASE WHEN last_turn_error IS NOT NULL AND {status} = {failed} THEN {session} END),
+           max({is_running}), count(DISTINCT {session})""",
+        status=status_now(),
+        failed=Outcome.FAILED.value,
+        session=SESSION_OF_TYPE,
+        is_running=IS_RUNNING,
+    )
     families: dict[str, Summary] = defaultdict(Summary)
-    for family_id, kind, job_id, active_ns, failed, running, count, *sums in history.store.execute(
-        query, parameters
-    ):
+    found = select_charges(home, filters, [Sql("family_id"), KEYS["type"]], [facts, SUMS])
+    for family_id, kind, job_id, active_ns, failed, running, count, *sums in found:
         family = families[family_id]
         family.family_id, family.job_id = family_id, family.job_id or job_id
         family.active_ns = max(family.active_ns, active_ns)
         family.failed += failed
         family.running += running
         family.by_type[kind] = Total(Spend(*sums), count)
-    return list(families.values())
+    return [family for family in families.values() if family.family_id]
 
 
 def _merged(runs: list[Summary]) -> Summary:

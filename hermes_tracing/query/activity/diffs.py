@@ -6,12 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hermes_tracing.hermes import transcripts
-from hermes_tracing.hermes.session_files import BadFileError, read_messages
 from hermes_tracing.hermes.state_db import StateDbError
 from hermes_tracing.hermes.tool_results import operations_of, parse_arguments
-from hermes_tracing.hermes.transcripts import Message
-from hermes_tracing.history.refresh import History
+from hermes_tracing.history.home import Home
+from hermes_tracing.history.transcript import Transcript
 from hermes_tracing.masking.messages import masked
 from hermes_tracing.model.edits import Edit, edits_in
 
@@ -28,34 +26,21 @@ _NOTES = {
 }
 
 
-def diff_of(history: History, session_id: str, edit: Edit, earlier: int) -> tuple[str | None, str | None]:
+def diff_of(home: Home, session_id: str, edit: Edit, earlier: int) -> tuple[str | None, str | None]:
     """The masked diff, and a note. ``earlier`` is how many edits just like this one came before it."""
-    for messages in _transcripts(history, session_id):
+    with suppress(StateDbError):
         like_it = [
             operation
-            for step in transcripts.steps_of(messages, history.home)
-            if step.tool and edit.call_id
+            for entry in Transcript(home, session_id).own()
+            if entry.tool and edit.call_id
             for each, operation in _with_operations(
-                list(edits_in(step.tool)), parse_arguments(step.arguments)
+                list(edits_in(entry.tool)), parse_arguments(entry.arguments)
             )
             if each == edit
         ]
         if len(like_it) > earlier:
-            return _describe(edit, masked(like_it[earlier]), history.home)
+            return _describe(edit, masked(like_it[earlier]), home.path)
     return None, NO_RECORD
-
-
-def _transcripts(history: History, session_id: str) -> Iterator[list[Message]]:
-    """state.db comes first, because it keeps the messages that compaction removes from a file."""
-    with suppress(StateDbError):
-        yield history.database.messages(session_id)
-        records = history.classifier.records_of(session_id)
-        for file in records.files if records else ():
-            with suppress(BadFileError):
-                messages = read_messages(file.path)
-                # A review's file begins with its parent's messages, and so with its parent's edits.
-                start = transcripts.review_position(messages, transcripts.prompt_positions(messages))
-                yield messages[start:] if records and records.is_last_turn_only else messages
 
 
 def _with_operations(edits: list[Edit], arguments: dict[str, Any]) -> Iterator[tuple[Edit, dict[str, Any]]]:

@@ -6,13 +6,13 @@ Error messages are never stored, so the words come from elsewhere.
 from http import HTTPStatus
 from typing import NamedTuple
 
-from hermes_tracing.history.refresh import History
+from hermes_tracing.history.home import Home
 from hermes_tracing.model import names
 from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.model.spans import Span
 from hermes_tracing.model.values import Json
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.store.tables.span_rows import spans_of_session
+from hermes_tracing.store.reading.spans import spans_of_session
 from hermes_tracing.util.times import iso_time
 
 _REASONS = {
@@ -43,11 +43,11 @@ class FailedTurn(NamedTuple):
         return {"at": iso_time(self.at_ns), "error_type": self.error_type, "reason": self.reason}
 
 
-def failed_turns(history: History, session: SessionView) -> list[FailedTurn]:
+def failed_turns(home: Home, session: SessionView) -> list[FailedTurn]:
     """Oldest first, including those after which a later turn went well."""
-    if not (session.failed_turns or session.status == Outcome.FAILED):
+    if not (session.failed_turns or session.status is Outcome.FAILED):
         return []
-    spans = spans_of_session(history.spans, session.id)
+    spans = spans_of_session(home.spans, session.id)
     last_calls = {span.parent_span_id: span for span in spans if _is_turns_own_call(span)}
     found = []
     for turn in spans:
@@ -66,13 +66,13 @@ def reason_for(error_type: str) -> str:
     return f"{_REASONS.get(error_type, f'the provider answered with {phrase}')} (HTTP {error_type})"
 
 
-def jobs_own_error(history: History, session: SessionView) -> str | None:
+def jobs_own_error(home: Home, session: SessionView) -> str | None:
     """Hermes keeps the error of a job's latest run only."""
-    job = history.jobs.get(session.job.id) if session.job and session.type == "cron" else None
+    job = home.jobs.get(session.job.id) if session.job and session.type == "cron" else None
     later = "SELECT 1 FROM sessions WHERE cron_job = ? AND start_ns > ? AND type = 'cron' LIMIT 1"
     if (
         not (session.job and job and job.last_error)
-        or history.store.execute(later, (session.job.id, session.start_ns)).fetchall()
+        or home.store.execute(later, (session.job.id, session.start_ns)).fetchall()
     ):
         return None
     # Masking compiles many patterns, and may import Hermes.

@@ -1,0 +1,95 @@
+"""A home as the queries see it. Nothing here writes; ``refresh`` opens one and brings it up to date."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from hermes_tracing.config.reading import read_home_config
+from hermes_tracing.config.settings import Settings
+from hermes_tracing.hermes.jobs import Job, read_jobs
+from hermes_tracing.hermes.state_db import StateDb, StateDbError
+from hermes_tracing.history.classifier import Classifier
+from hermes_tracing.history.files import Files
+from hermes_tracing.store.schema import Store
+from hermes_tracing.util.progress import in_batches, silently
+
+
+class Named(NamedTuple):
+    """A person or a cron job."""
+
+    id: str
+    name: str | None
+
+
+class Home:
+    """Every session of one home. ``store`` may be a private copy, so spans are read through ``spans``."""
+
+    def __init__(
+        self, path: Path, store: Store, database: StateDb, files: Files, open_spans: Callable[[], Store]
+    ) -> None:
+        self.path = path
+        self.store = store
+        self.database = database
+        self.files = files
+        self.classifier = Classifier(store, database, files)
+        self.notes: list[str] = []
+        """Why the answers may be incomplete."""
+        self._open_spans = open_spans
+        self._person_names: dict[str, str | None] = {}
+        store.create_function(
+            "own_cost", 5, lambda model, *tokens: self.settings.prices[model].cost_of(*tokens)
+        )
+
+    @cached_property
+    def spans(self) -> Store:
+        return self._open_spans()
+
+    @cached_property
+    def settings(self) -> Settings:
+        return read_home_config(self.path).settings
+
+    @cached_property
+    def jobs(self) -> dict[str, Job]:
+        return read_jobs(self.path)
+
+    def titles(self, session_ids: Sequence[str]) -> dict[str, str]:
+        """Titles are content, so they are read from Hermes each time and never stored."""
+        titles: dict[str, str] = {}
+        with suppress(StateDbError):
+            for batch in in_batches(session_ids, "Reading titles", silently):
+                titles |= self.database.titles(batch)
+        return titles
+
+    def job(self, job_id: str | None) -> Named | None:
+        known = self.jobs.get(job_id or "")
+        return Named(job_id, known.name if known else None) if job_id else None
+
+    def person(self, person_id: str | None) -> Named | None:
+        if person_id and person_id not in self._person_names:
+            self._person_names[person_id] = self._name_of(person_id)
+        return Named(person_id, self._person_names[person_id]) if person_id else None
+
+    def job_ids(self, given: Sequence[str]) -> set[str]:
+        return _ids_of(given, map(self.job, self.jobs))
+
+    def person_ids(self, given: Sequence[str]) -> set[str]:
+        query = """SELECT id FROM people
+                   UNION SELECT DISTINCT recorded_person FROM sessions WHERE recorded_person IS NOT NULL"""
+        return _ids_of(given, (self.person(each) for (each,) in self.store.execute(query).fetchall()))
+
+    def _name_of(self, person_id: str) -> str | None:
+        for (name,) in self.store.execute("SELECT name FROM people WHERE id = ?", (person_id,)).fetchall():
+            return str(name)
+        newest = "SELECT id FROM sessions WHERE recorded_person = ? ORDER BY start_ns DESC LIMIT 1"
+        for (session_id,) in self.store.execute(newest, (person_id,)).fetchall():
+            with suppress(StateDbError):
+                return self.database.starter(session_id).get("user_name")
+        return None
+
+
+def _ids_of(given: Sequence[str], known: Iterable[Named | None]) -> set[str]:
+    """Each text may be an id or a name."""
+    wanted = {text.casefold() for text in given}
+    return {*given, *(each.id for each in known if each and (each.name or "").casefold() in wanted)}

@@ -1,0 +1,155 @@
+"""Rows of the table ``sessions``."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from hermes_tracing.model import names
+from hermes_tracing.model.lineage import Heritage, Lineage, Provenance, SessionType
+from hermes_tracing.model.values import clean_text
+from hermes_tracing.store.schema import Store
+
+_TYPES: dict[str | None, SessionType] = {kind.value: kind for kind in SessionType}
+# The columns that hold an attribute of the session's span.
+_DETAILS = {
+    "trigger": names.TRIGGER,
+    "platform": names.PLATFORM,
+    "cron_job": names.CRON_JOB,
+    "review_kind": names.REVIEW_KIND,
+    "scheduled_by": names.SCHEDULED_BY,
+    "kanban_task": names.KANBAN_TASK,
+}
+
+
+class SessionRow(NamedTuple):
+    """``schema.py`` explains each column, and has the same defaults."""
+
+    id: str
+    is_published: bool = False
+    claim: str | None = None
+    claimed_parent_id: str | None = None
+    type: str | None = None
+    origin: str | None = None
+    parent_id: str | None = None
+    root_id: str | None = None
+    trigger: str | None = None
+    provenance: str | None = None
+    evidence: str | None = None
+    candidates: str | None = None
+    platform: str | None = None
+    cron_job: str | None = None
+    review_kind: str | None = None
+    scheduled_by: str | None = None
+    kanban_task: str | None = None
+    person: str | None = None
+    start_ns: int | None = None
+    trace_id: str | None = None
+    span_id: str | None = None
+    service_name: str | None = None
+    is_top: bool | None = None
+    family_id: str | None = None
+    turns: int = 0
+    failed_turns: int = 0
+    lacks_auxiliary_spans: bool = False
+    active_ns: int | None = None
+    last_turn_ns: int | None = None
+    last_turn_error: str | None = None
+    file: bytes | None = None
+    file_session_id: str | None = None
+    has_row: bool | None = None
+    recorded_model: str | None = None
+    recorded_person: str | None = None
+    is_finished: bool | None = None
+    abandoned_ns: int | None = None
+    tools_unread: bool | None = None
+
+    @property
+    def lineage(self) -> Lineage:
+        return Lineage(
+            type=_TYPES.get(self.type),
+            parent_id=self.parent_id,
+            evidence=self.evidence or "",
+            trigger=self.trigger,
+            candidates=tuple(_TYPES[name] for name in (self.candidates or "").split()),
+            provenance=Provenance(self.provenance or Provenance.INFERRED),
+            root_id=self.root_id or "",
+            origin=_TYPES.get(self.origin),
+        )
+
+    @property
+    def heritage(self) -> Heritage:
+        details = {name: value for column, name in _DETAILS.items() if (value := getattr(self, column))}
+        return Heritage(self.root_id or self.id, _TYPES.get(self.origin), details)
+
+    def with_lineage(self, lineage: Lineage, details: Mapping[str, object]) -> "SessionRow":
+        """``details`` are attributes of the session's span."""
+        labels: dict[str, Any] = {
+            column: text_or_none(details.get(name)) for column, name in _DETAILS.items()
+        }
+        return self._replace(
+            type=lineage.type_name,
+            origin=lineage.origin_name,
+            parent_id=lineage.parent_id,
+            root_id=lineage.root_id,
+            provenance=lineage.provenance.value,
+            evidence=lineage.evidence,
+            candidates=" ".join(lineage.candidates),
+            **labels,
+        )
+
+
+COLUMNS = ", ".join(SessionRow._fields)
+
+
+def text_or_none(value: object) -> str | None:
+    return clean_text(value) if isinstance(value, str) else None
+
+
+def read(store: Store, session_id: str | None) -> SessionRow | None:
+    found = store.execute(f"SELECT {COLUMNS} FROM sessions WHERE id = ?", (session_id,)).fetchone()
+    return SessionRow._make(found) if found else None
+
+
+def children(store: Store, session_id: str) -> list[str]:
+    query = "SELECT id FROM sessions WHERE claimed_parent_id = ?"
+    return [child for (child,) in store.execute(query, (session_id,))]
+
+
+def is_traced(store: Store, session_id: str) -> bool:
+    """Whether this home traced the session from its start."""
+    query = "SELECT 1 FROM sessions WHERE id = ? AND is_published AND provenance = ?"
+    return bool(store.execute(query, (session_id, Provenance.TRACED.value)).fetchone())
+
+
+def cron_job_of(store: Store, session_id: str) -> str | None:
+    row = store.execute("SELECT cron_job FROM sessions WHERE id = ?", (session_id,)).fetchone()
+    return row[0] if row else None
+
+
+def is_running(store: Store, session_id: str) -> bool:
+    return bool(store.execute("SELECT 1 FROM open_spans WHERE session_id = ?", (session_id,)).fetchone())
+
+
+def untraced(store: Store) -> list[str]:
+    """The sessions whose lineage comes from Hermes's records, oldest first."""
+    query = "SELECT id FROM sessions WHERE provenance != ? ORDER BY start_ns, id"
+    return [session_id for (session_id,) in store.execute(query, (Provenance.TRACED.value,))]
+
+
+def traced_reviews(store: Store, session_id: str) -> list[str]:
+    query = "SELECT id FROM sessions WHERE claimed_parent_id = ? AND type = ? AND provenance = ?"
+    found = store.execute(query, (session_id, SessionType.REVIEW_AGENT.value, Provenance.TRACED.value))
+    return [each for (each,) in found]
+
+
+def has_reconstructed_spans(store: Store, session_id: str) -> bool:
+    return bool(store.execute("SELECT 1 FROM reconstructed WHERE session_id = ?", (session_id,)).fetchone())
+
+
+def with_unread_tools(store: Store, family_id: str | None, active_since_ns: int | None) -> list[str]:
+    query = "SELECT id FROM sessions WHERE tools_unread"
+    if family_id is not None:
+        query += " AND family_id = :family"
+    if active_since_ns is not None:
+        query += " AND active_ns >= :since"
+        active_since_ns = min(max(active_since_ns, 0), 2**63 - 1)
+    return [each for (each,) in store.execute(query, {"family": family_id, "since": active_since_ns})]
