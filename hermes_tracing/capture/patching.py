@@ -158,6 +158,11 @@ def warn_of_loss(label: str, gives: str) -> None:
     warn_once(label, f"this Hermes has no {label}, so we lose {gives}. The rest keeps working.")
 
 
+def warn_of_bypass(action: str, patch: Patch) -> None:
+    """For a function that is still there, which is all that ``doctor`` can check."""
+    warn_once(patch.label, f"this Hermes {action} without {patch.label}, so we lose {patch.gives}.")
+
+
 def _replace_imported_copies(name: str, original: Function, wrapper: Function) -> None:
     """Hermes's modules import functions by name. Which modules do so changes from release to release."""
     # Unlike list(), copy() cannot be interrupted by an import on another thread.

@@ -1,6 +1,7 @@
 """Play the user's part in the demo. This runs in a separate process, in the scratch home."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,14 @@ def _run_cron_job() -> None:
     from cron.scheduler import run_job
 
     job = create_job(story.CRON_PROMPT, "every 24h", name="nightly", enabled_toolsets=["file", "delegation"])
-    succeeded, *_, error = run_job(job)
-    if not succeeded:
-        raise RuntimeError(f"the cron job failed: {error}")
+    if find_spec("cron.scheduler_authority"):
+        # After 0.22.2, `run_job` would start a gateway for the job. Build its agent as that gateway does.
+        agent = new_agent(platform="cron", enabled_toolsets=job["enabled_toolsets"])
+        agent.run_conversation(story.CRON_PROMPT, task_id=f"cron:{job['id']}:demo")
+    else:
+        succeeded, *_, error = run_job(job)
+        if not succeeded:
+            raise RuntimeError(f"the cron job failed: {error}")
     wait_for_background_agents()
 
 

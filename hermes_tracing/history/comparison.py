@@ -26,10 +26,11 @@ from hermes_tracing.util.text import counted, printable
 from hermes_tracing.util.times import local_time
 from hermes_tracing.version import __version__
 
-MAX_SESSIONS = 50
 FIX = "Update hermes-tracing, or go back to the Hermes release that worked."
 CANNOT_READ = (OSError, StoreError, NewerFormatError)
 
+_MAX_SESSIONS = 50
+_MAX_SPANS = 20_000
 _CHILDREN = (SessionType.SUBAGENT, SessionType.COMPRESSION_SPLIT)
 
 
@@ -79,9 +80,12 @@ def warn_of_disagreements(folder: Folder, since_ns: int) -> None:
 def compare(folder: Folder, database: StateDb, since_ns: int) -> Comparison:
     """Compare the sessions whose turns ended most recently. Raises one of ``CANNOT_READ``."""
     with read_store(folder) as store:
-        query = f"""SELECT {", ".join(_Traced._fields)} FROM sessions
-                    WHERE active_ns >= ? AND turns AND is_published ORDER BY active_ns DESC LIMIT ?"""
-        sessions = list(map(_Traced._make, store.execute(query, (since_ns, MAX_SESSIONS))))
+        query = f"""SELECT {", ".join(_Traced._fields)} FROM sessions WHERE is_published AND id IN (
+                        SELECT session_id FROM (SELECT session_id, name, end_ns FROM spans
+                                                ORDER BY seq DESC LIMIT {_MAX_SPANS})
+                        WHERE name LIKE '{names.TURN} %' AND end_ns >= ?)
+                    ORDER BY last_turn_ns DESC LIMIT {_MAX_SESSIONS}"""
+        sessions = list(map(_Traced._make, store.execute(query, (since_ns,))))
     ids = [session.id for session in sessions]
     rows, children = database.rows(ids), database.children(ids)
     # Collect only now, so that the store has every call that Hermes had counted when we read its rows.
@@ -99,7 +103,7 @@ def compare(folder: Folder, database: StateDb, since_ns: int) -> Comparison:
                 problems += _wrong_lineage(session, row, database)
                 # Retention removes the oldest spans first, so with the session's span we have them all.
                 if spans[0].operation == names.SESSION and names.SEGMENT not in spans[0].attributes:
-                    problems += _missed_children(store, row, children, turns, database)
+                    problems += _missed_children(store, row, children, spans, database)
                     if _is_wholly_traced(store, row, spans[0], turns, database):
                         problems += _missed_calls(store, row, turns)
             version = spans[-1].source.resource.get("service.version")
@@ -131,13 +135,16 @@ def _wrong_lineage(session: _Traced, row: StateRow, database: StateDb) -> Proble
 
 
 def _missed_children(
-    store: Store, row: StateRow, children: Sequence[StateRow], turns: Sequence[Span], database: StateDb
+    store: Store, row: StateRow, children: Sequence[StateRow], spans: Sequence[Span], database: StateDb
 ) -> Problems:
+    turns = [span for span in spans if span.operation == names.TURN]
     for child in children:
         if child.parent_id == row.id and child.has_called_model and _is_during(turns, child.started_at):
             kind = judge_row(child, row, database).type
             if kind in _CHILDREN and not totals.has_traced_work(store, child.id):
                 yield "Sessions are not traced", f"state.db has the {kind} {child.id}, which we did not see"
+            elif kind is SessionType.COMPRESSION_SPLIT and all(s.operation != names.COMPRESS for s in spans):
+                yield "Compression is not traced", f"state.db has the split {child.id}, but no span made it"
 
 
 def _is_wholly_traced(

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.lineage.scene import SPAN, TRACE, call, open_scene
+from tests.lineage.scene import SPAN, TRACE, TRACEPARENT, call, open_scene
 from tests.support.product import Handoff, Identity, SessionType, Source, SpanRef, scratch
 from tests.support.product import Person as Sender
 
@@ -24,10 +24,10 @@ AWKWARD_COMMANDS = [
 # Each conversation runs under a home with other settings, and all share one terminal.
 PROGRAM = """
 from hermes_constants import get_hermes_home
-for cue, profile in (("first", None), ("second", None), ("unsampled", "unsampled"), ("off", "off")):
+for cue in ("first", "second", "unsampled", "off", "own"):
     agent = new_agent(enabled_toolsets=["terminal", "code_execution"])
-    if profile:
-        agent.logs_dir = get_hermes_home() / "profiles" / profile / "sessions"
+    if cue in ("unsampled", "off"):
+        agent.logs_dir = get_hermes_home() / "profiles" / cue / "sessions"
     messages = agent.run_conversation(f"<<{cue}>>")["messages"]
     report(**{cue: [message["content"] for message in messages if message["role"] == "tool"]})
 """
@@ -60,6 +60,7 @@ def shell(tmp_path_factory):
             "first": [echo, call("terminal", command=f"sh -c '{ECHO}'"), script, *awkward],
             "second": [echo],
             "unsampled": [echo],
+            "own": [call("terminal", command=f"export TRACEPARENT={TRACEPARENT}"), echo, echo],
             "off": [echo, call("terminal", command="env | grep -c HERMES_TRACING"), script, *awkward],
         }
         scene.outputs = {cue: _outputs(results) for cue, results in scene.hermes.python(PROGRAM).items()}
@@ -95,6 +96,11 @@ def test_without_propagate_nothing_is_passed_or_left_over_from_another_conversat
 def test_a_commands_output_and_exit_code_are_unchanged(shell):
     assert shell.outputs["first"][3:] == shell.outputs["off"][3:]
     assert shell.outputs["first"][-1] == ("yes", 1)
+
+
+@pytest.mark.every_release
+def test_a_traceparent_that_a_command_exported_survives_to_the_next(shell):
+    assert [output for output, _ in shell.outputs["own"][1:]] == [f"[{TRACEPARENT}]"] * 2
 
 
 MCP_SERVER = """

@@ -13,7 +13,7 @@ from pathlib import Path
 import certifi
 
 from tests.support import warm_start
-from tests.support.product import Delivery, Folder, path_to, read_store, scratch, span_rows
+from tests.support.product import Delivery, Folder, check_results, path_to, read_store, scratch, span_rows
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).parents[2]
@@ -106,6 +106,10 @@ class Hermes:
             process.wait()
         faults = "".join(path.read_text() for path in self.home.glob("**/tracing/faults.log"))
         assert self.faults_expected or not faults, faults
+        # Whatever a test does to an unchanged Hermes, comparing with its records must raise no alarm.
+        for store in () if self.faults_expected else self.home.glob("**/tracing/store.db"):
+            alarms = [each.message for each in check_results(store.parents[1]) if each.status == "fault"]
+            assert not alarms, alarms
 
     def configure(self, **sections):
         """Write the offline defaults plus these sections. `plugins={"enabled": []}` is plain Hermes."""

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from weakref import finalize
 
 from hermes_tracing.capture import host, shared_context, state
-from hermes_tracing.capture.patching import Call, Observation, of_agent, patcher, warn_of_loss
+from hermes_tracing.capture.patching import Call, Observation, of_agent, patcher, warn_of_bypass, warn_of_loss
 from hermes_tracing.capture.sessions import callers, roles
 from hermes_tracing.capture.sessions.builders import Builder, Role, current_builder
 from hermes_tracing.capture.state import RequestedReview, Spawn
@@ -156,6 +156,8 @@ def _settle(agent: Any, own: AgentState, history: object, task_id: object) -> Re
     own.role, own.parent_id = roles.role_and_parent(agent, own.first_id, own.builder)
     if own.role is Role.REVIEW and own.parent_id:
         own.spawn = _claim_review_request(own.parent_id, history)
+        if own.spawn is None and own.first_id != own.parent_id and recorders.for_home(_home(agent)):
+            warn_of_bypass("starts a review", _REVIEW_REQUEST)
     elif own.role is not Role.SUBAGENT:
         own.spawn = None  # It may just have inherited the context of a running turn.
     own.recorder = own.spawn.recorder if own.spawn else recorders.for_home(_home(agent))
@@ -291,7 +293,10 @@ def _from_history(recorder: Recorder, session_id: str, *, may_defer: bool = True
     return adopt(recorder, home_of(recorder), session_id, may_defer=may_defer)
 
 
+_REVIEW_REQUEST = of_agent(
+    "_spawn_background_review", _observe_review_request, "a review's kind and its link to a turn"
+)
 PATCHES = (
     of_agent("__init__", _observe_construction, "a review's own id, and the parent of /background"),
-    of_agent("_spawn_background_review", _observe_review_request, "a review's kind and its link to a turn"),
+    _REVIEW_REQUEST,
 )

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from hermes_tracing.capture import hooks, shared_context, state
 from hermes_tracing.capture.hooks import Hook
-from hermes_tracing.capture.patching import Call, Observation, bound, of_agent
+from hermes_tracing.capture.patching import Call, Observation, bound, of_agent, warn_of_bypass
 from hermes_tracing.capture.sessions import files
 from hermes_tracing.capture.sessions.turns import current_turn, turn_of
 from hermes_tracing.capture.tools import spans
@@ -53,6 +53,9 @@ def observe_tool(
         yield from _observe_script_call(call, tool, arguments, task_id)
         return
     turn = current_turn()
+    if turn and turn.unanswered_reply is not None:
+        turn.unanswered_reply = None  # Its calls are running, so they must not be recorded as rejected.
+        warn_of_bypass("runs tools", _BATCH)
     requested = turn.tools.started(call_id, tool, arguments) if turn and turn.tools else None
     if not (turn and requested and requested.span):
         return
@@ -103,5 +106,6 @@ def _observe_outcome(call: Call) -> None:
 
 
 EXECUTION = Hook("tool_execution", _observe_execution, "tool calls' times", optional=True, is_middleware=True)
-PATCHES = (of_agent("_execute_tool_calls", _observe_batch, "tool spans"),)
+_BATCH = of_agent("_execute_tool_calls", _observe_batch, "tool spans")
+PATCHES = (_BATCH,)
 HOOKS = (EXECUTION, Hook("post_tool_call", _observe_outcome, "the reason why a tool call did not run"))
