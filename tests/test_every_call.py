@@ -14,6 +14,8 @@ pytestmark = [pytest.mark.every_release, pytest.mark.slow]
 
 SCENARIOS = """
 import asyncio
+from agent import retry_utils
+retry_utils.jittered_backoff = lambda *_, **__: 0.01  # Hermes 0.22 would wait 45 s between empty replies.
 from agent import auxiliary_client
 from hermes_cli.goals import GoalManager
 from tools.registry import registry

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.support.hermes import Hermes
-from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline
+from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline, without_titles
 from tests.support.product import PRICES, ScriptedModel, installation, story
 
 pytestmark = pytest.mark.every_release
@@ -78,8 +78,7 @@ def test_two_families_make_two_traces(run):
 
 def test_turns_hold_their_calls(run):
     def calls(kind):
-        spans = [span for span in run.spans if span.get("hermes.call.purpose") != "title_generation"]
-        return outline([span for span in spans if span["session.type"] == kind])[1:]
+        return outline([span for span in without_titles(run.spans) if span["session.type"] == kind])[1:]
 
     assert calls("user") == [
         "  invoke_agent user",

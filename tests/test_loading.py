@@ -3,6 +3,7 @@
 import pytest
 
 from hermes_tracing.demo.model import Reply
+from tests.support.hermes import HERMES_VERSION, TODO
 from tests.support.otlp import outline
 
 pytestmark = pytest.mark.cold_start
@@ -47,7 +48,7 @@ discover_plugins(force=True)
 
 @pytest.fixture(autouse=True)
 def _one_tool_call(model):
-    model.script = lambda request: Reply("Done.") if request.step else Reply(calls=[("todo", {})])
+    model.script = lambda request: Reply("Done.") if request.step else Reply(calls=[(TODO, {})])
 
 
 @pytest.mark.every_release
@@ -61,11 +62,11 @@ def test_one_turn_is_traced_once(hermes, receiver, way):
         "session user",
         "  invoke_agent user",
         "    chat scripted",
-        "    execute_tool todo",
+        f"    execute_tool {TODO}",
         "    chat scripted",
     ]
     assert {name: count for name, count in hooks.items() if count} == {
-        "pre_tool_call": 1,
+        **({"pre_tool_call": 1} if HERMES_VERSION < (0, 22) else {}),
         "post_tool_call": 1,
         "pre_approval_request": 1,
         "post_approval_response": 1,

@@ -17,7 +17,8 @@ CONFIG = {
     "display": {"streaming": False},
 }
 
-_PADDING = " So it goes." * 700
+# Numbered, because Hermes 0.22 cuts off a reply that repeats itself.
+_PADDING = "".join(f" So goes {n}." for n in range(1300))
 
 
 def _create(name):
@@ -50,10 +51,12 @@ class Script:
             self._grown += 1
             calls = [(TODO, {})] if self._grown <= _STEPS_TO_GROW else []
             cached = 180_000 if self._grown == _STEPS_TO_GROW else 0
-            return Reply(f"{self._grown}{_PADDING * 2}", calls, fresh_tokens=tokens, cache_read_tokens=cached)
+            return Reply(f"{self._grown}{_PADDING}", calls, fresh_tokens=tokens, cache_read_tokens=cached)
         prompt = "go delegate once" if "go delegate once" in request.prompt else request.prompt
         calls = _CALLS.get(prompt, []) if request.step == 0 else []
-        return Reply("" if calls else f"Done.{'' if is_child else _PADDING}", calls, fresh_tokens=tokens)
+        return Reply(
+            "" if calls else f"Done.{'' if is_child else _PADDING[:8400]}", calls, fresh_tokens=tokens
+        )
 
 
 # The truth is taken from the agents as they are built and run, which no reader of the home can see.

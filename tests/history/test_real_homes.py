@@ -12,7 +12,7 @@ import pytest
 
 from tests.history import scenario
 from tests.history.homes import Home, snapshot
-from tests.support.hermes import HERMES_VERSION, Hermes
+from tests.support.hermes import HERMES_CAN_WRITE_FILES, HERMES_VERSION, Hermes
 from tests.support.otlp import assert_well_formed
 from tests.support.product import LINEAGE_KEYS, Reply, ScriptedModel, StateDb
 
@@ -20,6 +20,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.every_release]
 
 REVIEWS_HAVE_FILES = HERMES_VERSION < (0, 15)
 REVIEWS_OVERWRITE = (0, 15) <= HERMES_VERSION < (0, 18)
+REVIEWS_ARE_COUNTED = HERMES_VERSION >= (0, 20)
 ZONE = "TEST-5:45"
 
 
@@ -86,6 +87,7 @@ def test_the_database_alone_settles_every_session_that_has_a_row(old, day):
     assert old.verdicts() == {key: value for key, value in day.truth.items() if key != day.review}
 
 
+@pytest.mark.skipif(not HERMES_CAN_WRITE_FILES, reason="Hermes writes no files")
 def test_the_files_alone_give_no_wrong_verdict(old, day):
     _remove_database(old)
     verdicts = old.verdicts()
@@ -122,15 +124,18 @@ def test_an_edit_is_laid_at_the_door_of_whoever_made_it(old, day):
         assert shown["usage"]["input_tokens"] is shown["usage"]["cost_usd"] is None
 
 
-def test_spend_is_what_the_model_reported_except_for_reviews(old, day):
-    counted = [reply for reply in day.replies if reply.fresh_tokens != scenario.FRESH_TOKENS["review"]]
+def test_spend_is_what_the_model_reported_as_far_as_hermes_counts_it(old, day):
+    uncounted = None if REVIEWS_ARE_COUNTED else scenario.FRESH_TOKENS["review"]
+    counted = [reply for reply in day.replies if reply.fresh_tokens != uncounted]
     # A child without tools looks like a request for a title, and is answered outside the script.
     untooled = [
         row for row in scenario.rows_of(old.path).values() if row["input_tokens"] == Reply().fresh_tokens
     ]
     with StateDb(old.path) as database:  # From 0.19, Hermes also counts the calls for titles and summaries.
         rows = database.rows(database.session_ids()).values()
-    auxiliary = sum(task.calls for row in rows for task in row.tasks if task.task)
+    auxiliary = sum(
+        task.calls for row in rows for task in row.tasks if task.task not in ("", None, "background_review")
+    )
     total = old.json("usage")["total"]
     unscripted = Reply().fresh_tokens * (len(untooled) + auxiliary)
     assert total["input_tokens"] == sum(reply.input_tokens for reply in counted) + unscripted

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -26,24 +27,26 @@ class Terminal:
             while data := os.read(self._descriptor, 65536):
                 self._output += data
 
-    def expect(self, text):
-        """Wait for text to appear after the last input. Spaces are ignored: a redraw may skip over them."""
+    def expect(self, *texts):
+        """Wait for one of the texts to follow the last input. Spaces are ignored: a redraw may skip them."""
 
         def shown():
             return _ESCAPES_AND_SPACE.sub("", self._output.decode(errors="replace"))
 
         try:
-            wait_until(lambda: text.replace(" ", "") in shown(), repr(text))
+            wait_until(lambda: any(text.replace(" ", "") in shown() for text in texts), repr(texts))
         except AssertionError as error:
             error.add_note(shown()[-2000:])
             raise
 
-    def enter(self, line, answer=""):
+    def enter(self, line, *answers):
         self._output = b""
         os.write(self._descriptor, line.encode())
         self.expect(line)
+        time.sleep(0.2)  # Hermes 0.22 takes an Enter that follows text at once for part of a paste.
         os.write(self._descriptor, b"\r")
-        self.expect(answer)
+        if answers:
+            self.expect(*answers)
 
 
 @contextmanager

@@ -3,9 +3,11 @@
 import pytest
 
 from tests.lineage.scene import fill_the_context, open_scene
+from tests.support.hermes import HERMES_CAN_WRITE_FILES
 from tests.support.otlp import assert_well_formed
 from tests.support.product import Reply
 
+LONE_PARENTS = ["refused", "only-a-file"] if HERMES_CAN_WRITE_FILES else ["refused"]
 PLAIN_HERMES = """
 for name in ("parent", "continued", "deleted"):
     agent = new_agent(session_id=name)
@@ -24,7 +26,7 @@ def scene(tmp_path_factory):
         scene.plan = {name: fill_the_context() for name in ("parent", "continued", "deleted")}
         scene.plan["refused"] = [Reply(status=401)]
         scene.splits = splits = scene.hermes.python(PLAIN_HERMES)
-        parents = [splits["parent"], splits["deleted"], "refused", "only-a-file"]
+        parents = [splits["parent"], splits["deleted"], *LONE_PARENTS]
         scene.keys = scene.hermes.python(f"""
             from hermes_tracing import session
             report(**{{parent: session(parent=parent).lineage for parent in {parents}}})
@@ -56,6 +58,6 @@ def test_naming_an_unsettled_session_as_a_parent_does_not_settle_it(scene):
     assert scene.hermes.tracing_json("show", split)["session_type"] == "unknown"
 
 
-@pytest.mark.parametrize("parent", ["refused", "only-a-file"])
+@pytest.mark.parametrize("parent", LONE_PARENTS)
 def test_any_session_on_record_can_be_a_parent(scene, parent):
     assert _lineage(scene.keys[parent]) == ("subagent", parent, parent)

@@ -6,12 +6,13 @@ import pytest
 
 from tests.lineage.gateway import Irc, run_gateway
 from tests.lineage.scene import BULK, HANDOFF, TRACE, TRACEPARENT, fill_the_context, lineage, open_scene
-from tests.support.hermes import HERMES_VERSION
+from tests.support.hermes import BACKGROUND, HERMES_VERSION
 from tests.support.otlp import assert_well_formed
 from tests.support.product import path_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.every_release]
 
+FOLLOWS_SPLITS = HERMES_VERSION >= (0, 20)  # A request on a compressed id goes to the newest continuation.
 ODD_IDS = ["../x", "x/../../../y", "x" * 500, "x" * 256, "会話-é", "話" * 90, "a b:c*"]
 
 
@@ -49,7 +50,7 @@ def scene(tmp_path_factory):
                     irc.say(f"<<chat>> {BULK}", "Done with chat.")
                 irc.say("/compress", "Compressed")
                 irc.say("<<compressed chat>>", "Done with compressed chat.")
-                irc.say("/background <<errand>>", "Done with errand.")
+                irc.say(f"{BACKGROUND} <<errand>>", "Done with errand.")
                 irc.say("/branch side", "branched")
                 irc.say("<<branch>>", "Done with branch.")
                 irc.say("/new", "reset")
@@ -76,11 +77,12 @@ def test_compression_during_a_request_is_a_split_that_the_client_can_follow(scen
     kept, split = scene.sessions("fills up")
     assert lineage(split) == ("compression_split", "kept", None)
     assert scene.parent(split) == kept
-    assert scene.session("followed") == split
+    assert scene.session("followed") == (scene.sessions("fills up again")[-1] if FOLLOWS_SPLITS else split)
 
 
-def test_a_client_that_keeps_a_compressed_id_spends_on_that_session(scene):
-    assert scene.session("stale id")["session.id"] == "kept"
+def test_a_client_that_keeps_a_compressed_id_spends_where_hermes_does(scene):
+    kept, split = scene.sessions("fills up")
+    assert scene.session("stale id") == (split if FOLLOWS_SPLITS else kept)
 
 
 def test_every_continuation_of_one_parent_is_kept(scene):

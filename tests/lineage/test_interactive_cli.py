@@ -4,7 +4,7 @@ import pytest
 
 from tests.lineage.scene import fill_the_context, lineage, open_scene
 from tests.lineage.terminal import open_terminal
-from tests.support.hermes import BIN
+from tests.support.hermes import BACKGROUND, BIN
 
 pytestmark = [pytest.mark.slow, pytest.mark.every_release]
 
@@ -23,17 +23,20 @@ def scene(tmp_path_factory):
             terminal.expect("❯")  # noqa: RUF001
             say("first")
             say("second")
+            # A build without its translations answers with each message's key.
             terminal.enter("/compress", "Compressed")
             say("compressed")
-            terminal.enter("/branch side", "Branch session:")
+            terminal.enter("/branch side", "Branch session:", "branch.branched")
             say("branch")
-            say("errand", "/background ")
-            terminal.enter("/new", "New session started")
+            say("errand", f"{BACKGROUND} ")
+            terminal.enter("/new", "New session started", "session.new_session")
             say("new")
-            terminal.enter(f"/resume {scene.wait_for('compressed')['session.id']}", "Resumed session")
+            terminal.enter(
+                f"/resume {scene.wait_for('compressed')['session.id']}", "Resumed session", "resume.resumed"
+            )
             say("resumed")
-            terminal.enter("/new", "New session started")
-            say("errand of an empty session", "/background ")
+            terminal.enter("/new", "New session started", "session.new_session")
+            say("errand of an empty session", f"{BACKGROUND} ")
             say("after the errand")
             terminal.enter("/exit")
             assert terminal.process.wait(60) == 0

@@ -8,7 +8,7 @@ import pytest
 from tests.lineage.scene import call, lineage, open_scene
 from tests.lineage.test_upstream import CHANGES, impose
 from tests.support.hermes import HERMES_VERSION
-from tests.support.otlp import assert_files_match, assert_well_formed
+from tests.support.otlp import assert_files_match, assert_well_formed, without_titles
 from tests.support.product import Reply, entries_of
 
 pytestmark = [
@@ -130,7 +130,9 @@ def run(tmp_path_factory):
 
 def spans_of(run, session_id, operation):
     return [
-        span for span in run.spans if span["session.id"] == session_id and span.name.startswith(operation)
+        span
+        for span in without_titles(run.spans)
+        if span["session.id"] == session_id and span.name.startswith(operation)
     ]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.lineage.scene import SPAN, TRACE, TRACEPARENT, call, lineage
 from tests.support.hermes import TODO
-from tests.support.otlp import assert_files_match, outline
+from tests.support.otlp import assert_files_match, outline, without_titles
 from tests.support.product import Reply, callers, host
 
 
@@ -19,7 +19,7 @@ def test_a_run_is_complete_when_it_exits_and_hangs_under_its_caller(scene, comma
     done = scene.hermes.cli(*command, "<<ask>>", env={"TRACEPARENT": TRACEPARENT})
 
     assert "The answer." in done.stdout
-    assert outline(scene.spans) == [
+    assert outline(without_titles(scene.spans)) == [
         "session user",
         "  invoke_agent user",
         "    chat scripted",
@@ -39,7 +39,7 @@ def test_a_refused_run_is_complete_too_and_ignores_a_malformed_traceparent(scene
     scene.plan["ask"] = [scene.once_connected(Reply("Bad key.", status=401))] * 5
     scene.hermes.cli("-z", "<<ask>>", env={"TRACEPARENT": TRACEPARENT[:-1]}, code=None)
 
-    assert outline(scene.spans) == [
+    assert outline(without_titles(scene.spans)) == [
         "session user",
         "  invoke_agent user !turn_failed",
         *["    chat scripted !401"] * scene.asked["ask"],

@@ -7,11 +7,16 @@ import sys
 import pytest
 
 from tests.lineage.scene import lineage
+from tests.support.hermes import HERMES_VERSION
 
 pytestmark = pytest.mark.slow
 
 
 @pytest.mark.every_release
+@pytest.mark.skipif(
+    HERMES_VERSION >= (0, 22) and sys.version_info < (3, 14),
+    reason="it imports only on Python 3.14",
+)
 def test_background_and_branch_name_the_session_that_they_came_from(scene):
     hermes = scene.hermes
     command = [sys.executable, "-m", "tui_gateway.entry"]

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.resilience.support import everything_in, posix_only, real_hermes
+from tests.support.hermes import HERMES_VERSION
 from tests.support.otlp import assert_well_formed
 from tests.support.product import Reply
 
@@ -60,6 +61,7 @@ def script(request):
 
 def play(directory, **environment):
     with real_hermes(directory, script) as (hermes, receiver):
+        hermes.configure(tools={"tool_search": {"enabled": "off"}})
         hermes.env |= environment | {"OTEL_EXPORTER_OTLP_HEADERS": "authorization=canary-header"}
         leftover = hermes.home / "sessions" / ".hermes-tracing-killed.tmp"
         leftover.parent.mkdir()
@@ -120,7 +122,9 @@ def test_captured_content_is_masked_before_it_touches_the_disk(captured, place):
 
 
 def test_trajectories_hold_the_conversation_without_its_secrets(default):
-    assert found([*CONTENT, *NEVER, CORE], json.dumps(default.files).encode()) == CONTENT
+    # From 0.22, Hermes makes the provider's error a message of the conversation.
+    expected = CONTENT + ["canary-error-body"] * (HERMES_VERSION >= (0, 22))
+    assert found([*CONTENT, *NEVER, CORE], json.dumps(default.files).encode()) == expected
     call = default.files["session_s.json"]["messages"][1]["tool_calls"][0]
     assert json.loads(call["function"]["arguments"])["password"] == "***"
 

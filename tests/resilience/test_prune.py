@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.resilience.support import posix_only, real_hermes
+from tests.support.hermes import HERMES_CAN_WRITE_FILES
 from tests.support.product import Folder, Reply, main, note_sighting, pruning, read_marks
 
 PLAY = """
@@ -38,6 +39,8 @@ for session_id in ("deleted", "by-hermes", "taken-over"):
 """
 DELETED = {"deleted", "review_agent of deleted", "subagent of deleted", "review_agent of by-hermes"}
 NOT_OURS = {"by-hermes", "taken-over"}
+if not HERMES_CAN_WRITE_FILES:
+    DELETED, NOT_OURS = DELETED | NOT_OURS, set()
 
 
 def script(request):
@@ -83,12 +86,12 @@ def test_without_write_it_only_lists(original, capsys):
     assert removed_by(original) == set()
     *listed, summary = capsys.readouterr().out.splitlines()
     assert sorted(listed) == sorted(f"conversation deleted  {files(original)[name]}" for name in DELETED)
-    assert summary.startswith("Would remove 4 files") and "--write" in summary
+    assert summary.startswith(f"Would remove {len(DELETED)} files") and "--write" in summary
 
 
 def test_write_removes_our_files_of_deleted_conversations_and_their_reviews(home, capsys):
     assert removed_by(home, "--write") == DELETED
-    assert "Removed 4 files" in capsys.readouterr().out
+    assert f"Removed {len(DELETED)} files" in capsys.readouterr().out
     assert not (home / "tracing/written/session_deleted.json").exists()
     assert removed_by(home, "--write") == set()
     assert capsys.readouterr().out == "Nothing to prune.\n"

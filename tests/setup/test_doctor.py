@@ -17,6 +17,7 @@ from hermes_tracing.store.database import add_to_counter, open_store
 from hermes_tracing.store.retention import DROPPED_UNSENT
 from hermes_tracing.util.guard import Guard
 from tests.resilience.support import fill
+from tests.support.hermes import HERMES_CAN_WRITE_FILES
 
 pytestmark = pytest.mark.usefixtures("probed_once")
 
@@ -94,7 +95,7 @@ def test_who_writes_the_files(home):
     for text, writer in {
         "": "hermes-tracing",
         "tracing: {trajectories: existing}": "nobody",
-        "sessions: {write_json_snapshots: true}": "hermes",
+        "sessions: {write_json_snapshots: true}": "hermes" if HERMES_CAN_WRITE_FILES else "hermes-tracing",
     }.items():
         home.config.write_text(f"plugins: {{enabled: [hermes-tracing]}}\n{text}")
         home.doctor(0)

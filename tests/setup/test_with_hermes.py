@@ -45,7 +45,7 @@ def test_enable_check_trace_and_disable(hermes, receiver):
     assert contents(hermes.home) == before
     assert [check for check, each in findings.items() if each["status"] != "ok"] == ["settings"]
     assert findings["hermes"]["value"] == HERMES_PACKAGE.version
-    assert findings["hooks"]["value"][:2] == ["pre_tool_call", "post_tool_call"]
+    assert {"pre_tool_call", "tool_execution"} & set(findings["hooks"]["value"])
     assert "AIAgent.run_conversation" in findings["methods"]["value"]
     assert findings["files"]["value"] == ("hermes" if HERMES_VERSION < (0, 15) else "hermes-tracing")
 
@@ -95,7 +95,8 @@ def test_a_suggested_command_can_be_pasted_and_acts_on_the_same_profile(hermes, 
 
 def test_the_doctor_names_a_method_that_hermes_lacks(hermes, tmp_path):
     source = Path(importlib.util.find_spec("run_agent").origin).read_text(encoding="utf-8")
-    (tmp_path / "run_agent.py").write_text(source + "\ndel AIAgent._compress_context\n", encoding="utf-8")
+    owner = 'next(each for each in AIAgent.__mro__ if "_compress_context" in vars(each))'
+    (tmp_path / "run_agent.py").write_text(f"{source}\ndel {owner}._compress_context\n", encoding="utf-8")
     assert faults(hermes, env={"PYTHONPATH": str(tmp_path)}) == [
         ("methods", "This Hermes has no AIAgent._compress_context. Lost without it: compress spans.")
     ]

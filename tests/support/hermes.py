@@ -26,6 +26,7 @@ HERMES_CAN_WRITE_FILES = HERMES_VERSION < (0, 22)
 
 # A tool that needs no arguments and changes nothing. Its toolset is `todo` on every release.
 TODO = "todo" if HERMES_VERSION < (0, 22) else "todo_list"
+BACKGROUND = "/background" if HERMES_VERSION < (0, 22) else "/bg"
 
 PRELUDE = """
 import atexit, gc, json, os, sys, threading, time
@@ -113,8 +114,11 @@ class Hermes:
 
     def configure(self, **sections):
         """Write the offline defaults plus these sections. `plugins={"enabled": []}` is plain Hermes."""
-        if HERMES_VERSION >= (0, 22) and not self.titles_everywhere:
-            sections.setdefault("auxiliary", {"title_generation": {"model_upgrade_enabled": False}})
+        if HERMES_VERSION >= (0, 22):
+            # Until this is settled, the interactive CLI opens with a question about it.
+            sections.setdefault("telemetry", {"shared_metrics": {"enabled": False, "offer_version": 2}})
+            if not self.titles_everywhere:
+                sections.setdefault("auxiliary", {"title_generation": {"model_upgrade_enabled": False}})
         scratch.write_config(self.home, self.model_url, sections)
 
     def python(self, code, wait_for_worker=True, **options):

@@ -266,6 +266,11 @@ def assert_files_match(files, spans):
         ]
 
 
+def without_titles(spans):
+    """Which agents ask the model for a title depends on the release."""
+    return [span for span in spans if span.get("hermes.call.purpose") != "title_generation"]
+
+
 def outline(spans, only=""):
     """The spans whose names start with `only`, as an indented tree in order of their start."""
     spans = [span for span in spans if span.name.startswith(only)]
