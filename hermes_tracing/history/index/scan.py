@@ -1,8 +1,8 @@
 """Find what has changed in a home since the last command, without looking at everything in it.
 
 Each scan checks the sessions that are known to have been active, the entries that changed last, and the next
-slice of all the others. It compares whole listings only when something has been added or
-removed. A home that fits in one slice is therefore checked completely each time.
+slice of all the others. It compares whole listings only when a count or a checksum shows that
+something was added or removed. A home that fits in one slice is checked completely each time.
 """
 
 import os
@@ -34,6 +34,7 @@ SLICE = 1000
 LAST_CHANGED = 100
 # A folder's modification time is coarse, so a change right after the last one may not alter it.
 _SETTLED_NS = 2_000_000_000
+_NAMES_CHECKSUM = "file_names_checksum"
 # The messages of every row that began by this time are in the index of replays.
 _TURNS_INDEXED_TO = "row_turns_indexed_to"
 
@@ -148,11 +149,9 @@ class Scan:
         else:
             active = session_rows.queued(store, Queue.TO_JUDGE)
             names = {os.fsencode(path_of(Path(), session_id).name) for session_id in active}
-            self._check_files(names.union(self._sample(Table.FILES)))
+            growth = self._check_files(names.union(self._sample(Table.FILES)))
             if changed_at is None or changed_at != read_note(store, "sessions_changed_at"):
-                self._check_files(
-                    set(self._listing()).symmetric_difference(record_rows.ids(store, Table.FILES))
-                )
+                self._check_listing(read_note(store, _NAMES_CHECKSUM, 0) + growth)
         self._note("sessions_changed_at", None if self.notes else changed_at)
         if self._files.external:
             with transaction(store):
@@ -161,12 +160,25 @@ class Scan:
         if files_in_state(store, FileState.UNSTAMPED, limit=1):
             self._read(files_in_state(store, FileState.BACKFILLED_HEAD_ONLY), whole=True)
 
-    def _check_files(self, names: Collection[bytes]) -> None:
-        folder, changed = os.fsencode(self._files.folder + os.sep), []
+    def _check_listing(self, expected_checksum: int) -> None:
+        """A count alone would miss a file that was added while another was removed."""
+        store, listing = self._store, self._listing()
+        checksum = sum(map(zlib.crc32, listing))
+        if (checksum, len(listing)) != (expected_checksum, record_rows.count(store, Table.FILES)):
+            self._check_files(set(listing).symmetric_difference(record_rows.ids(store, Table.FILES)))
+        self._note(_NAMES_CHECKSUM, checksum)
+
+    def _check_files(self, names: Collection[bytes]) -> int:
+        """Returns how much that adds to the checksum of the known files' names."""
+        folder, changed, growth = os.fsencode(self._files.folder + os.sep), [], 0
         for batch in in_batches(sorted(names), "Checking session files", self._progress):
             known = record_rows.versions(self._store, Table.FILES, batch)
-            changed += [name for name in batch if _version(folder + name) != known.get(name)]
+            for name in batch:
+                if (version := _version(folder + name)) != known.get(name):
+                    changed.append(name)
+                    growth += zlib.crc32(name) * ((version is not None) - (name in known))
         self._read(changed)
+        return growth
 
     def _read(self, names: Sequence[bytes], *, whole: bool = False) -> None:
         for batch in in_batches(names, "Reading session files", self._progress):
