@@ -14,7 +14,7 @@ from hermes_tracing.model import names
 from hermes_tracing.model.causes import Cause, Person
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.model.spans import error_type_of
-from hermes_tracing.recording.per_home import home_of, recorders
+from hermes_tracing.recording.per_home import recorders
 from hermes_tracing.recording.recorder import (
     OpenSpan,
     Recorder,
@@ -83,7 +83,8 @@ class session:
         # If state.db cannot be read, the lineage is left open, unless the caller or its context gives it.
         may_defer = type is None and parent is None and self._enclosing_turn() is None
         known = id and (
-            self._recorder.find(id) or adopt(self._recorder, home_of(self._recorder), id, may_defer=may_defer)
+            self._recorder.find(id)
+            or adopt(self._recorder, self._recorder.folder.home, id, may_defer=may_defer)
         )
         self._identity: Identity = known or self._begin(session_id, type, parent)
 
@@ -160,7 +161,7 @@ class session:
         kind = SessionType(type) if type else SessionType.SUBAGENT if has_parent else SessionType.USER
         if not has_parent and kind in _NEEDING_A_PARENT:
             raise ValueError(f"a {kind} session needs a parent; in a new thread, pass parent=")
-        details = {names.PROFILE: profile_name(home_of(recorder))}
+        details = {names.PROFILE: profile_name(recorder.folder.home)}
         identity = Identity.new(
             session_id,
             kind,
@@ -176,9 +177,9 @@ class session:
 def _parent_by_id(recorder: Recorder, parent_id: str) -> tuple[Identity | None, str]:
     """The parent where it is at present, if its own lineage is settled, and its root's id."""
     known = recorder.find(parent_id)
-    found = (known, known.root_id) if known else adopt_as_parent(recorder, home_of(recorder), parent_id)
+    found = (known, known.root_id) if known else adopt_as_parent(recorder, recorder.folder.home, parent_id)
     if found is None:
-        raise ValueError(f"there is no session {parent_id!r} in {home_of(recorder)}")
+        raise ValueError(f"there is no session {parent_id!r} in {recorder.folder.home}")
     parent, root_id = found
     return parent and recorder.latest_segment(parent), root_id
 
@@ -186,9 +187,9 @@ def _parent_by_id(recorder: Recorder, parent_id: str) -> tuple[Identity | None, 
 def _recorder_for(parent: session | str | None, home: str | os.PathLike[str] | None) -> Recorder:
     chosen = Path(os.path.expanduser(home)).absolute() if home else None
     if isinstance(parent, session):
-        if chosen not in (None, home_of(parent._recorder)):
+        if chosen not in (None, parent._recorder.folder.home):
             raise ValueError(
-                f"a child is kept in its parent's home, {home_of(parent._recorder)}, not {chosen}"
+                f"a child is kept in its parent's home, {parent._recorder.folder.home}, not {chosen}"
             )
         return parent._recorder
     if chosen is None and (enclosing := running_turn.get()):

@@ -59,6 +59,14 @@ def test_every_yaml_example_is_read_without_a_problem(page):
         assert settings.read_settings(config.get("tracing"), {}).problems == (), example
 
 
+def test_every_module_that_the_architecture_names_exists():
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text())
+    assert named
+    assert [
+        each for each in named if not ((ROOT / "hermes_tracing" / each).exists() or (ROOT / each).exists())
+    ] == []
+
+
 def commands():
     parser = argparse.ArgumentParser()
     add_commands(parser)

@@ -14,11 +14,12 @@ from hermes_tracing.doctor.finding import Finding, fault, ok, warning
 from hermes_tracing.export.sender import LAST_FAILURE, LAST_REFUSAL, PARTLY_REJECTED
 from hermes_tracing.export.transports.answers import Failure
 from hermes_tracing.model.lineage import NewerFormatError
-from hermes_tracing.recording.collect import LOST_RECORDS, collect_for_command
+from hermes_tracing.recording.collect import collect_for_command
 from hermes_tracing.store.database import StoreError, read_note, read_store
 from hermes_tracing.store.retention import DROPPED_UNSENT, held_bytes, used_bytes
 from hermes_tracing.store.schema import Delivery, Store
 from hermes_tracing.store.tables import span_rows
+from hermes_tracing.store.tables.journal_rows import LOST_RECORDS
 from hermes_tracing.trajectories.upkeep import describe_excess, too_many_files
 from hermes_tracing.util.files import OtherUsersFolderError
 from hermes_tracing.util.folder import Folder

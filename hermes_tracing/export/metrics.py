@@ -4,12 +4,11 @@ import time
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from hermes_tracing.config.settings import Settings
 from hermes_tracing.export.failures import FailureNote
 from hermes_tracing.export.packages import how_to_install, missing_packages
-from hermes_tracing.export.sender import PARTLY_REJECTED, REFUSALS
+from hermes_tracing.export.sender import PARTLY_REJECTED, REFUSALS, Report
 from hermes_tracing.export.sender_lock import SenderLock
 from hermes_tracing.export.transports import open_transport
 from hermes_tracing.export.transports.answers import Answer, Failure, without_credentials
@@ -34,12 +33,6 @@ _LOSSES = {
     "rejected": PARTLY_REJECTED,
     "journal": LOST_RECORDS,
 }
-
-
-class MetricsReport(NamedTuple):
-    sent: bool = False
-    """If false without a ``problem``, there is no store yet or another process is sending."""
-    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -74,18 +67,18 @@ class MetricsSender:
             self._encode = encode
             self._transport = open_transport(self._connection)
 
-    def send(self, wait: float = 0) -> MetricsReport:
-        """If another process is sending, wait up to ``wait`` seconds."""
+    def send(self, wait: float = 0) -> Report:
+        """All the metrics count as one thing sent. Waits up to ``wait`` seconds for another sender."""
         if self._missing:
             problem = self._describe("the OpenTelemetry packages are not installed")
-            return MetricsReport(problem=f"{problem} {how_to_install()}")
+            return Report(problem=f"{problem} {how_to_install()}")
         if not self._folder.store.exists():
-            return MetricsReport()
+            return Report()
         with self._lock.take(wait) as is_ours:
             if not is_ours:
-                return MetricsReport()
+                return Report()
             if (last := self._failure.read()).retry_after:
-                return MetricsReport(problem=self._describe(last.reason))
+                return Report(problem=self._describe(last.reason))
             with open_store(self._folder) as store, transaction(store):
                 self._count_losses(store)
                 changed = metric_rows.changed(store)
@@ -149,17 +142,17 @@ class MetricsSender:
             yield Point(metrics.BACKLOG, {}, [span_rows.count(store, Delivery.WAITING)])
             yield Point(metrics.BACKLOG_AGE, {}, [waited])
 
-    def _report(self, answer: Answer) -> MetricsReport:
+    def _report(self, answer: Answer) -> Report:
         if answer.accepted and answer.rejected > 0:
             said = without_credentials(answer.rejection, self._connection) or "no reason given"
             reason = f"it rejected {counted(answer.rejected, 'data point')} ({said})"
             answer = Answer(Failure.RECEIVER_ERROR, reason)
         if not answer.accepted:
             self._failure.write(answer)
-            return MetricsReport(problem=self._describe(answer.reason))
+            return Report(problem=self._describe(answer.reason))
         with open_store(self._folder) as store:
             write_note(store, LAST_METRICS_FAILURE, None)
-        return MetricsReport(sent=True)
+        return Report(sent=1, done=True)
 
     def _describe(self, reason: str) -> str:
         return f"cannot send metrics to {self.address}: {reason}."

@@ -12,9 +12,9 @@ from hermes_tracing.model.lineage import Lineage
 from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.model.spend import TURN_PURPOSE, Spend, add_up
 from hermes_tracing.model.values import Json
-from hermes_tracing.query.activity.running import Activity, activity_of
 from hermes_tracing.query.filters import Filters, status_now
 from hermes_tracing.query.forms import Total, named_json
+from hermes_tracing.query.running import Activity, activity_of
 from hermes_tracing.query.spend.charges import SUMS, charges
 from hermes_tracing.query.sql import Sql, all_of
 from hermes_tracing.store.reading.sessions import COLUMNS, SessionRow

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from hermes_tracing.model.lineage import UNKNOWN
 from hermes_tracing.model.spend import Spend
 from hermes_tracing.query.activity.changes import ChangeCount
-from hermes_tracing.query.activity.running import Activity, OpenCall
+from hermes_tracing.query.running import Activity, OpenCall
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.util import clock
 from hermes_tracing.util.text import counted

@@ -20,14 +20,12 @@ from hermes_tracing.store.folding import fold_if_due
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.store.schema import Store
 from hermes_tracing.store.tables import journal_rows, session_rows, span_rows, totals
-from hermes_tracing.store.tables.journal_rows import Position
+from hermes_tracing.store.tables.journal_rows import LOST_RECORDS, Position
 from hermes_tracing.util.files import is_abandoned, remove_abandoned_temporaries, require_own
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import warn_once
 from hermes_tracing.util.locks import Lock
 from hermes_tracing.util.progress import Progress, silently
-
-LOST_RECORDS = journal_rows.LOST_RECORDS
 
 _PART_NAME = re.compile(r"(.+)\.(\d+)\.jsonl")
 _STEP_BYTES = 1_000_000

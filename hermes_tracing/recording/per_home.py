@@ -121,8 +121,4 @@ def _open(home: Path) -> Recorder:
     return Recorder(folder, settings, {"service.version": version})
 
 
-def home_of(recorder: Recorder) -> Path:
-    return recorder.folder.path.parent
-
-
 recorders = Recorders()

@@ -7,7 +7,7 @@ import random
 import shlex
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
@@ -25,6 +25,7 @@ from hermes_tracing.util.guard import guard, recovered, warn_once
 
 if TYPE_CHECKING:
     from hermes_tracing.export.metrics import MetricsSender
+    from hermes_tracing.export.sender import Report
 
 POLL_SECONDS = 1.0
 _CLEAN_UP_SECONDS = 60.0
@@ -128,8 +129,7 @@ class Worker:
                 from hermes_tracing.export.sender import Sender
 
                 sender = Sender(self._folder, self._settings)
-            topic = f"send {self._folder.path}"
-            backoff = 0.0
+            topic, backoff = f"send {self._folder.path}", 0.0
             while True:
                 if backoff:
                     self._collected_last.wait(backoff * random.SystemRandom().uniform(0.8, 1.2))
@@ -137,22 +137,16 @@ class Worker:
                     self._new_spans.wait(_IDLE_SEND_SECONDS)
                 self._new_spans.clear()
                 last = self._collected_last.is_set()
-                done = False
-                with guard, self._warn_on_disk_errors():
-                    report = sender.send_waiting(wait=self._deadline - time.monotonic() if last else 0)
-                    done = report.done
-                    if report.refused or report.rejected:
-                        warn_once(
-                            f"refused {topic}",
-                            f"the endpoint refused some spans; see {self._doctor}.",
-                        )
-                    if report.problem:
-                        warn_once(topic, f"{report.problem} The spans are kept and will be sent later.")
-                    elif report.sent:
-                        recovered(topic)
+                report = self._attempt(
+                    sender.send_waiting, last, topic, "The spans are kept and will be sent later."
+                )
+                if report and (report.refused or report.rejected):
+                    warn_once(f"refused {topic}", f"the endpoint refused some spans; see {self._doctor}.")
                 if last:
                     return
-                backoff = 0 if done else min(_MAX_BACKOFF_SECONDS, backoff * 2 or POLL_SECONDS)
+                backoff = (
+                    0 if report and report.done else min(_MAX_BACKOFF_SECONDS, backoff * 2 or POLL_SECONDS)
+                )
 
     def _metrics_loop(self, interval: float) -> None:
         with guard:
@@ -162,15 +156,23 @@ class Worker:
             topic = f"metrics {self._folder.path}"
             while True:
                 last = self._collected_last.is_set()
-                with guard, self._warn_on_disk_errors():
-                    report = sender.send(wait=self._deadline - time.monotonic() if last else 0)
-                    if report.problem:
-                        warn_once(topic, f"{report.problem} They are still counted; see {self._doctor}.")
-                    elif report.sent:
-                        recovered(topic)
+                self._attempt(sender.send, last, topic, f"They are still counted; see {self._doctor}.")
                 if last:
                     return
                 self._collected_last.wait(interval)
+
+    def _attempt(
+        self, send: "Callable[[float], Report]", last: bool, topic: str, advice: str
+    ) -> "Report | None":
+        """Only the last attempt waits for another process that is sending."""
+        with guard, self._warn_on_disk_errors():
+            report = send(self._deadline - time.monotonic() if last else 0)
+            if report.problem:
+                warn_once(topic, f"{report.problem} {advice}")
+            elif report.sent:
+                recovered(topic)
+            return report
+        return None
 
     @contextmanager
     def _warn_on_disk_errors(self) -> Iterator[None]:

@@ -13,7 +13,6 @@ from hermes_tracing.hermes.home import path_of
 from hermes_tracing.hermes.state_db import StateDb
 from hermes_tracing.masking.messages import masked, plain
 from hermes_tracing.model.lineage import Identity, SessionType
-from hermes_tracing.recording.per_home import home_of
 from hermes_tracing.recording.recorder import Recorder
 from hermes_tracing.trajectories import marks
 from hermes_tracing.trajectories.layout import Builder, Layout
@@ -31,7 +30,7 @@ _LONG_BLANK_RUN = "\n" * 32
 
 def write(agent: Any, recorder: Recorder, session: Identity, messages: list[Any]) -> None:
     folder = recorder.folder
-    path = path_of(home_of(recorder), session.session_id)
+    path = path_of(recorder.folder.home, session.session_id)
     earlier = _layouts.get(path)
     try:
         _sweep_once(path.parent)
@@ -61,7 +60,7 @@ def _sight(recorder: Recorder, session: Identity) -> Sighting | None:
     while above and above.origin is SessionType.REVIEW_AGENT:
         session_id = above.parent_id
         above = recorder.find(session_id) if session_id else None
-    home = home_of(recorder)
+    home = recorder.folder.home
     with StateDb(home, wait=_BUSY_SECONDS, inside_hermes=True) as database:
         row = database.row(session_id) if session_id else None
         message_id = database.first_message_id(row) if row else None

@@ -9,7 +9,6 @@ from hermes_tracing.capture.sessions import files
 from hermes_tracing.capture.sessions.agents import identify
 from hermes_tracing.hermes.home import path_of
 from hermes_tracing.model.lineage import Identity
-from hermes_tracing.recording.per_home import home_of
 
 if TYPE_CHECKING:
     from hermes_tracing.config.settings import Settings
@@ -23,7 +22,7 @@ def _observe_save(call: Call) -> Observation:
     traced = identify(agent) if messages and files.hermes_writes_file(agent) else None
     if not (traced and _adds_keys(traced.recorder.settings)):
         return
-    path = path_of(home_of(traced.recorder), traced.session.session_id)
+    path = path_of(traced.recorder.folder.home, traced.session.session_id)
     if files.would_overwrite_parents_file(agent) or _would_misplace(agent, path):
         files.write(agent, traced, messages)
         call.function = lambda *args, **kwargs: None

@@ -21,7 +21,7 @@ from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause
 from hermes_tracing.model.handoff import Handoff
 from hermes_tracing.model.lineage import Identity, RemoteParent, SessionType
 from hermes_tracing.model.spans import SpanRef
-from hermes_tracing.recording.per_home import home_of, recorders
+from hermes_tracing.recording.per_home import recorders
 from hermes_tracing.recording.recorder import Recorder, current_person, current_span, running_turn
 from hermes_tracing.store.creators import Created
 from hermes_tracing.util.guard import guard
@@ -230,11 +230,11 @@ def _session_of(agent: Any, own: AgentState, recorder: Recorder, history: object
         parent = _parent_by_id(recorder, own.parent_id, agent)
     trigger = _trigger_of(own)
     # A cron run only links to its creator. As a child, it would make one family grow without end.
-    if scheduler := callers.creator_of(home_of(recorder), Created.CRON_JOB, own.job):
+    if scheduler := callers.creator_of(recorder.folder.home, Created.CRON_JOB, own.job):
         link = scheduler.call
     details = {
         names.PLATFORM: agent.platform or None,
-        names.PROFILE: profile_name(home_of(recorder)),
+        names.PROFILE: profile_name(recorder.folder.home),
         names.TRIGGER: trigger,
         names.CRON_JOB: own.job,
         names.SCHEDULED_BY: scheduler.parent.session_id if scheduler else None,
@@ -259,7 +259,7 @@ def _handoff_to(own: AgentState, recorder: Recorder) -> Handoff | None:
     if own.role is not Role.CONVERSATION:
         return None
     nested = callers.calling_agent() or callers.handoff_of(own.client_span)
-    return nested or callers.creator_of(home_of(recorder), Created.KANBAN_TASK, callers.kanban_task())
+    return nested or callers.creator_of(recorder.folder.home, Created.KANBAN_TASK, callers.kanban_task())
 
 
 def _trigger_of(own: AgentState) -> str | None:
@@ -275,7 +275,7 @@ def _parent_by_id(recorder: Recorder, parent_id: str, child: Any) -> Identity:
     parent = find_session(recorder, parent_id)
     if parent is None:
         platform = None if child.platform == "subagent" else child.platform
-        details = {names.PLATFORM: platform, names.PROFILE: profile_name(home_of(recorder))}
+        details = {names.PLATFORM: platform, names.PROFILE: profile_name(recorder.folder.home)}
         parent = recorder.publish(
             Identity.new(parent_id, SessionType.USER, source=recorder.source, details=details)
         )
@@ -290,7 +290,7 @@ def _from_history(recorder: Recorder, session_id: str, *, may_defer: bool = True
     # Imported late to keep Hermes's start-up fast.
     from hermes_tracing.history.settle.adoption import adopt
 
-    return adopt(recorder, home_of(recorder), session_id, may_defer=may_defer)
+    return adopt(recorder, recorder.folder.home, session_id, may_defer=may_defer)
 
 
 _REVIEW_REQUEST = of_agent(

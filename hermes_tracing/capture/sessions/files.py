@@ -6,7 +6,6 @@ from typing import Any
 from hermes_tracing.capture.sessions.agents import TracedSession, state_of
 from hermes_tracing.capture.sessions.builders import Role
 from hermes_tracing.hermes.home import path_of
-from hermes_tracing.recording.per_home import home_of
 
 
 def save(agent: Any, traced: TracedSession, messages: list[Any] | None) -> None:
@@ -15,7 +14,9 @@ def save(agent: Any, traced: TracedSession, messages: list[Any] | None) -> None:
         return
     left_to_hermes = hermes_writes_file(agent) and not would_overwrite_parents_file(agent)
     # Even with its writer on, Hermes skips some sessions, such as one that begins and ends within a turn.
-    if not left_to_hermes or not os.path.exists(path_of(home_of(traced.recorder), traced.session.session_id)):
+    if not left_to_hermes or not os.path.exists(
+        path_of(traced.recorder.folder.home, traced.session.session_id)
+    ):
         write(agent, traced, messages)
 
 

@@ -22,8 +22,8 @@ from hermes_tracing.model import names
 from hermes_tracing.model.spend import add_up
 from hermes_tracing.query import wording
 from hermes_tracing.query.activity.calls import Call
-from hermes_tracing.query.activity.running import Activity
 from hermes_tracing.query.families import Member
+from hermes_tracing.query.running import Activity
 from hermes_tracing.util import clock
 
 # Below this, lines give their depth in brackets instead of being indented further.
