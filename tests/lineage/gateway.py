@@ -92,8 +92,10 @@ class Irc:
 
     def _send(self, line, answer):
         print(line, file=self.stream, flush=True)
-        if answer is None:
-            return
+        if answer is not None:
+            self.hear(answer)
+
+    def hear(self, answer):
         heard = []
         with suppress(TimeoutError):
             for reply in self.stream:

@@ -61,6 +61,7 @@ def scene(tmp_path_factory):
                 irc.say_in_the_room("ann", LOOKS_LIKE_A_NOTIFICATION, "Done with typed.")
                 (hermes.workdir / "go").touch()
                 scene.wait_for("finished")
+                irc.hear("Done with finished.")  # A gateway that is still busy refuses a goal.
                 irc.say_in_the_room("bob", "/goal <<goal>>")
                 wait_until(lambda: scene.asked["goal"] == 2, "the goal's second turn")
                 scene.wait_for("goal")
