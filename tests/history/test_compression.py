@@ -7,7 +7,7 @@ import pytest
 
 from tests.history.homes import Home
 from tests.lineage.scene import BULK, fill_the_context, open_scene
-from tests.support.hermes import HERMES_VERSION
+from tests.support.hermes import HERMES_CAN_WRITE_FILES, HERMES_VERSION
 from tests.support.product import Reply
 
 pytestmark = pytest.mark.every_release
@@ -17,6 +17,7 @@ def _chain(scene):
     return [row[0] for row in scene.rows("SELECT id FROM sessions ORDER BY started_at")]
 
 
+@pytest.mark.skipif(not HERMES_CAN_WRITE_FILES, reason="Hermes writes no files")
 def test_files_alone_never_skip_the_middle_of_a_chain(tmp_path, capsys):
     config = {"plugins": {"enabled": []}, "sessions": {"write_json_snapshots": True}}
     with open_scene(tmp_path, **config) as scene:

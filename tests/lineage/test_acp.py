@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.lineage.scene import BULK, delegate, fill_the_context, lineage
-from tests.support.hermes import BIN
+from tests.support.hermes import BIN, HERMES_VERSION
 
 pytestmark = pytest.mark.slow
 
@@ -60,7 +60,7 @@ def test_an_editors_sessions_keep_their_lineage(scene):
         scene.wait_for("child")
         for _ in range(7):
             editor.say(one, f"<<long>> {BULK}")
-        editor.say(one, "/compact")
+        editor.say(one, "/compact" if HERMES_VERSION < (0, 22) else "/compress")
         editor.say(one, "<<compacted>>")
         fork = editor.request("session/fork", sessionId=one, **editor.place)["sessionId"]
         editor.say(fork, "<<fork>>")
