@@ -6,9 +6,13 @@ It does not import hermes_tracing until Hermes has, because which copy Hermes pi
 import json
 import os
 import sys
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+# Importing these sets up a whole host. It logs what it lacks when it starts.
+_HOSTS = ("gateway.run", "cli")
 
 
 def _observe(plugin_name: str, home: str) -> dict[str, Any]:
@@ -51,11 +55,16 @@ def _attachments(home: Path) -> dict[str, Any]:
 
     settings = read_home_config(home).settings
     patcher.apply_for(settings)
-    methods = dict(patcher.outcomes)
+    missing = []
     for patch in registry.for_this_hermes()[0]:
-        # A patch waits in silence for a module that Hermes no longer has.
-        if (not patch.needed or patch.needed(settings)) and not _exists(patch.module):
-            methods[patch] = False
+        if patch.needed and not patch.needed(settings):
+            continue
+        # A patch waits in silence until its module is imported, also for one that Hermes no longer has.
+        if not _exists(patch.module):
+            missing.append(patch)
+        elif patch.module not in _HOSTS:
+            import_module(patch.module)
+    methods = patcher.outcomes | dict.fromkeys(missing, False)
     registered = {
         hook: offered and hook.is_registered(if_unknown=True) for hook, offered in hooks.outcomes.items()
     }

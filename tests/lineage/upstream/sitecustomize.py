@@ -188,13 +188,7 @@ def side_questions(run_agent):
     module._answer_via_fork = answer
 
 
-def continuations_are_adopted(run_agent):
-    """An agent whose session was compressed by another agent moves to the newest continuation."""
-    from agent import conversation_compression as compression
-
-    agent_class = run_agent.AIAgent
-    run_conversation, compress = agent_class.run_conversation, agent_class._compress_context
-
+def _add_adoption(compression):
     def adopt(agent, database, session_id):
         newest = database.get_compression_tip(session_id) if database else None
         if newest in (None, session_id):
@@ -206,17 +200,26 @@ def continuations_are_adopted(run_agent):
     def recover(agent):
         return compression._adopt_live_compression_child(agent, agent._session_db, agent.session_id)
 
+    compression._adopt_live_compression_child = adopt
+    compression.recover_rotated_compression_session = recover
+
+
+def continuations_are_adopted(run_agent):
+    """An agent whose session was compressed by another agent moves to the newest continuation."""
+    from agent import conversation_compression as compression
+
+    agent_class = run_agent.AIAgent
+    run_conversation, compress = agent_class.run_conversation, agent_class._compress_context
+
     def run(agent, *args, **kwargs):
         if (history := compression.recover_rotated_compression_session(agent)) is not None:
             kwargs["conversation_history"] = history
         return run_conversation(agent, *args, **kwargs)
 
     def compress_or_adopt(agent, *args, **kwargs):
-        history = recover(agent)
+        history = compression.recover_rotated_compression_session(agent)
         return compress(agent, *args, **kwargs) if history is None else (history, "")
 
-    compression._adopt_live_compression_child = adopt
-    compression.recover_rotated_compression_session = recover
     agent_class.run_conversation, agent_class._compress_context = run, compress_or_adopt
 
 
@@ -241,15 +244,19 @@ def missing_method(run_agent):
 
 class _Finder:
     def find_spec(self, name, path=None, target=None):
-        if name != "run_agent":
+        if name not in ("run_agent", "agent.conversation_compression"):
             return None
         spec = PathFinder.find_spec(name, path)
         execute = spec.loader.exec_module
 
         def execute_and_change(module):
             execute(module)
-            for change in os.environ["UPSTREAM_CHANGES"].split():
-                globals()[change](module)
+            changes = os.environ["UPSTREAM_CHANGES"].split()
+            if name == "run_agent":
+                for change in changes:
+                    globals()[change](module)
+            elif "continuations_are_adopted" in changes:
+                _add_adoption(module)
 
         spec.loader.exec_module = execute_and_change
         return spec
