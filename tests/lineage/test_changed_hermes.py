@@ -56,6 +56,8 @@ def names_that_we_rely_on():
                 ):
                     found.add(name)
     found -= {"__init__", "_replace", "_getframe", "_initializing", *CHAT_KEYS}
+    # The story has no mixture of agents. Without the first the tokens differ, and the second would raise.
+    found -= {"_pending_reference_usage", "_pending_reference_cost"}
     return sorted(found & _words_in_hermes())
 
 

@@ -96,9 +96,9 @@ def _note_reply(turn: Turn, attempt: ChatSpan, response: Any) -> None:
 
 
 def _reference_usage(agent: Any) -> MoaReferenceUsage | None:
-    completions = getattr(getattr(agent.client, "chat", None), "completions", None)
+    completions: Any = getattr(getattr(agent.client, "chat", None), "completions", None)
     usage = getattr(completions, "_pending_reference_usage", None)
-    return MoaReferenceUsage(usage, getattr(completions, "_pending_reference_cost", None)) if usage else None
+    return MoaReferenceUsage(usage, completions._pending_reference_cost) if usage else None
 
 
 def observe_closing_call(call: Call) -> Observation:
