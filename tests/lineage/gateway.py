@@ -9,7 +9,7 @@ from importlib.resources import files
 
 from tests.support.hermes import BIN, wait_until
 
-_KEY = "0123456789abcdef" * 4
+KEY = "0123456789abcdef" * 4
 
 
 class Gateway:
@@ -23,7 +23,7 @@ class Gateway:
     def ask(self, session_id, prompt, prefix=""):
         """The status, and the id with which the gateway says to go on."""
         body = json.dumps({"messages": [{"role": "user", "content": prompt}]})
-        headers = {"Authorization": f"Bearer {_KEY}", "X-Hermes-Session-Id": session_id.encode()}
+        headers = {"Authorization": f"Bearer {KEY}", "X-Hermes-Session-Id": session_id.encode()}
         return self._request("POST", f"{prefix}/v1/chat/completions", body, headers)
 
     def _request(self, method, path, body=None, headers=None):
@@ -41,7 +41,7 @@ class Gateway:
 def run_gateway(hermes, env=None):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    api = {"ENABLED": "true", "HOST": "127.0.0.1", "PORT": str(port), "KEY": _KEY}
+    api = {"ENABLED": "true", "HOST": "127.0.0.1", "PORT": str(port), "KEY": KEY}
     with (hermes.home / ".env").open("a") as file:
         file.writelines(f"API_SERVER_{name}={value}\n" for name, value in api.items())
     # With -q, which here means quiet and not a one-shot query.

@@ -4,7 +4,7 @@ import pytest
 
 from tests.lineage.scene import call
 from tests.support.hermes import TODO
-from tests.support.otlp import Receiver, outline
+from tests.support.otlp import Receiver, outline, without_titles
 from tests.support.product import Reply
 
 pytestmark = pytest.mark.slow
@@ -48,7 +48,7 @@ def test_each_collector_gets_only_its_own_spans(scene, host_starts):
     scene.hermes.deliver()
 
     assert outline(host.spans) == ["host request", "  host callback"]
-    assert outline(scene.spans) == [
+    assert outline(without_titles(scene.spans)) == [
         "session user",
         "  invoke_agent user",
         "    chat scripted",

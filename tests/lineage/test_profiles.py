@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.lineage.gateway import run_gateway
+from tests.lineage.gateway import KEY, run_gateway
 from tests.lineage.scene import call, delegate, open_scene
-from tests.support.hermes import TODO, wait_until
-from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline
+from tests.support.hermes import HERMES_VERSION, TODO, wait_until
+from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline, without_titles
 from tests.support.product import scratch
 
 pytestmark = pytest.mark.slow
@@ -24,6 +24,9 @@ def test_each_profile_uses_its_own_home_and_settings(tmp_path):
         scratch.write_config(work, hermes.model_url, work_config)
         scratch.write_config(private, hermes.model_url, {"plugins": {"enabled": []}})
         (hermes.home / ".env").write_text("OTEL_SERVICE_NAME=at-home\n")
+        if HERMES_VERSION >= (0, 22):  # Each profile has its own key.
+            for profile in (work, private):
+                (profile / ".env").write_text(f"API_SERVER_KEY={KEY}\n")
         scene.plan["at work"] = [delegate("child"), call(TODO)]
 
         with run_gateway(hermes) as gateway:
@@ -32,7 +35,11 @@ def test_each_profile_uses_its_own_home_and_settings(tmp_path):
             scene.wait_for("at home")
             wait_until(lambda: len(work_receiver.named("invoke_agent")) == 3, "the work profile's turns")
 
-        assert outline(scene.spans) == ["session user", "  invoke_agent user", "    chat scripted"]
+        assert outline(without_titles(scene.spans)) == [
+            "session user",
+            "  invoke_agent user",
+            "    chat scripted",
+        ]
         assert outline(work_receiver.spans, "session") == [
             "session user",
             "  session subagent",

@@ -5,8 +5,8 @@ import threading
 import pytest
 
 from tests.lineage.scene import SPAN, TRACEPARENT, call, fill_the_context, lineage
-from tests.support.hermes import BIN, TODO, wait_until
-from tests.support.otlp import assert_files_match, assert_well_formed, outline
+from tests.support.hermes import BIN, HERMES_VERSION, TODO, wait_until
+from tests.support.otlp import assert_files_match, assert_well_formed, outline, without_titles
 from tests.support.product import Reply
 
 pytestmark = pytest.mark.slow
@@ -34,7 +34,7 @@ def test_a_split_resumed_straight_after_a_kill_keeps_its_place(scene):
     root, split = scene.sessions("killed")
     assert lineage(split) == ("compression_split", root["session.id"], None)
     assert scene.session("resumed") == split
-    assert outline([span for span in scene.spans if span["session.id"] == split_id]) == [
+    assert outline([span for span in without_titles(scene.spans) if span["session.id"] == split_id]) == [
         "session compression_split",
         "  invoke_agent compression_split !process_ended",
         "    chat scripted",
@@ -49,6 +49,7 @@ def test_a_split_resumed_straight_after_a_kill_keeps_its_place(scene):
 
 
 @pytest.mark.every_release
+@pytest.mark.skipif(HERMES_VERSION >= (0, 22), reason="Hermes refuses a chat that is open elsewhere")
 def test_two_processes_agree_on_a_session_older_than_the_plugin(scene):
     hermes = scene.hermes
     with_plugin = (hermes.home / "config.yaml").read_text()

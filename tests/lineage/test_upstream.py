@@ -17,6 +17,8 @@ pytestmark = [
     pytest.mark.skipif(HERMES_VERSION < (0, 19), reason="the changes are made on top of 0.19"),
 ]
 
+simulation = pytest.mark.skipif(HERMES_VERSION >= (0, 22), reason="this Hermes has made the change itself")
+
 # The changes that the demo's story runs into. The order matters, because each wraps the ones before it.
 CHANGES = (
     "no_json_writer",
@@ -74,12 +76,14 @@ def play(directory, *changes):
     return [tree(span) for span in spans if not span.parent_span_id], sorted(map(shape, files.values()))
 
 
+@simulation
 def test_all_of_the_changes_leave_the_same_trees_and_files(tmp_path):
     trees, files = play(tmp_path / "upstream", *CHANGES)
     assert (trees, files) == play(tmp_path / "released")
     assert len({session_type for session_type, *_ in files}) == 5
 
 
+@simulation
 def test_a_fault_in_our_hook_does_not_block_the_tool(scene):
     impose(scene.hermes, "hooks_on_threads")
     scene.hermes.faults_expected = True

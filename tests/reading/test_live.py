@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tests.history.homes import Home
-from tests.support.hermes import TODO, wait_until
+from tests.support.hermes import HERMES_VERSION, TODO, wait_until
 from tests.support.product import (
     Folder,
     Reply,
@@ -132,5 +132,7 @@ def test_a_session_that_was_traced_for_a_while_has_all_its_spend_and_only_its_ow
         wait_for_background_agents()
     """)
     shown = Home(hermes.home, capsys).json("show", "s")
-    assert (shown["usage"]["calls"], shown["usage"]["input_tokens"]) == (4, 5300)
+    # From 0.20, Hermes counts an untraced review's two calls, under the session that it reviewed.
+    expected = (4, 5300) if HERMES_VERSION < (0, 20) else (6, 5500)
+    assert (shown["usage"]["calls"], shown["usage"]["input_tokens"]) == expected
     assert list(hermes.home.glob("skills/**/by-review")) and shown["changes"] == []

@@ -10,7 +10,7 @@ import pytest
 
 from tests.history.homes import Home, edit, id_at, turn
 from tests.released.answers import assert_contains
-from tests.support.hermes import Hermes
+from tests.support.hermes import HERMES_VERSION, Hermes
 from tests.support.otlp import Receiver
 from tests.support.product import Reply, ScriptedModel, story
 
@@ -18,7 +18,8 @@ OLD = id_at(0)
 TYPES = {"user", "cron", "subagent", "review_agent", "compression_split"}
 QUESTIONS = [
     ("list",),
-    ("list", "--skill", story.SKILL),
+    # On Hermes 0.22, the release did not record which skill a call edited.
+    *([("list", "--skill", story.SKILL)] if HERMES_VERSION < (0, 22) else []),
     ("list", "--skill", "old-skill"),
     ("list", "--status", "interrupted"),
     ("tree", "--calls"),

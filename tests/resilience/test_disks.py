@@ -7,15 +7,18 @@ from contextlib import closing
 import pytest
 
 from tests.resilience.support import OBEY_FILE_MODES, SOURCE, fill, one_tool_call, posix_only, record, stored
+from tests.support.hermes import HERMES_VERSION
 from tests.support.otlp import assert_well_formed
 from tests.support.product import Folder, Identities, Journal
 
 pytestmark = [pytest.mark.slow, posix_only]
 
-SETUP = """
+# Hermes 0.22 itself refuses a turn if it cannot write to its database.
+OPTIONS = {"session_db": None} if HERMES_VERSION >= (0, 22) else {}
+SETUP = f"""
 import logging, pathlib
 home = pathlib.Path(os.environ["HERMES_HOME"])
-agent, history, warnings = new_agent(session_id="s"), [], []
+agent, history, warnings = new_agent(session_id="s", **{OPTIONS}), [], []
 listener = logging.Handler(logging.WARNING)
 listener.emit = lambda record: warnings.append(record.getMessage())
 logging.getLogger("hermes_tracing").addHandler(listener)

@@ -292,6 +292,7 @@ def test_what_only_hermes_knows_is_masked_too(monkeypatch):
 def test_every_vendor_that_hermes_knows_is_masked_without_hermes():
     prefixes = [re.match(r"[^\[]*", pattern)[0] for pattern in agent.redact._PREFIX_PATTERNS]
     spelled = {"xapp-\\d+-": "xapp-1-", "xox": "xoxb-", "SG\\.": "SG.", "gAAAA": "gAAAAAB" + SECRET}
+    spelled["am_(?:org_)?"] = "am_org_"
     keys = [spelled.get(prefix, prefix) + SECRET for prefix in prefixes if prefix != "AKIA"]
     texts = [*keys, f"AKIA{CORE.upper() * 2}", *(form.format(SECRET) for form in FORMS)]
     code = (

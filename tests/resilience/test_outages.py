@@ -51,7 +51,9 @@ def test_turns_and_exit_finish_while_the_collector_hangs(hermes, model, receiver
     finally:
         released.set()
     assert reported == {"replies": ["Done.", "Done."]}
-    assert (len(receiver.requests), receiver.spans, hermes.last.stderr) == (1, [], "")
+    # Hermes 0.22 warns of an old SQLite.
+    said = [line for line in hermes.last.stderr.splitlines() if not line.startswith("state.db: ")]
+    assert (len(receiver.requests), receiver.spans, said) == (1, [], [])
     # A generous bound, which holds on a loaded machine but not if exit waits for a request's usual timeout.
     assert exited - float((hermes.workdir / "exit began").read_text()) < 8
 

@@ -6,7 +6,7 @@ import yaml
 
 from hermes_tracing.hermes.installation import PACKAGE, PLUGIN_HOST_VARIABLE, copy_plugin_folder
 from hermes_tracing.version import __version__
-from tests.support.hermes import ROOT
+from tests.support.hermes import HERMES_VERSION, ROOT
 from tests.support.otlp import outline
 
 
@@ -33,7 +33,8 @@ def test_the_manifest_declares_the_hooks_that_hermes_is_given(hermes):
         report(valid=list(plugins.VALID_HOOKS))
     """)
     manifest = yaml.safe_load((PACKAGE / "plugin.yaml").read_text())
-    assert set(manifest["provides_hooks"]) & set(given["valid"]) == set(given["hooks"])
+    unused = {"pre_tool_call"} if HERMES_VERSION >= (0, 22) else set()
+    assert set(manifest["provides_hooks"]) & set(given["valid"]) - unused == set(given["hooks"])
     assert set(manifest["provides_middleware"]) == set(given["middleware"])
 
 
@@ -52,8 +53,9 @@ def test_with_both_kinds_installed_a_turn_is_traced_once(hermes, receiver):
     hermes.deliver()
     assert outline(receiver.spans) == ["session user", "  invoke_agent user", "    chat scripted"]
     (copy,) = [each for each in hermes.tracing_json("doctor")["findings"] if each["check"] == "copy"]
-    assert copy["value"] == "pip"
-    assert f"ignores the plugin folder {folder}" in copy["message"]
+    assert copy["value"] == ("pip" if HERMES_VERSION < (0, 22) else "folder")
+    assert str(folder) in copy["message"]
+    assert ("ignores the plugin folder" in copy["message"]) == (copy["value"] == "pip")
 
 
 def test_in_a_plugin_host_process_hermes_logs_the_cause_and_the_fix(hermes):
