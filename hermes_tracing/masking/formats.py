@@ -13,7 +13,7 @@ from hermes_tracing.masking.shapes import JUDGED_LENGTH, is_reference, looks_ran
 
 _PREFIXES = (
     r"sk-|[sr]k_|gh[pousr]_|github_pat_|gl(?:pat|oas|dt|rtr?|cbt|ptt|ft|imt|agent|soat|ffct|wt)-|GR1348941"
-    r"|xox[a-z]-|xapp-|whsec_|shp(?:at|ss|ca)_|SG\.|ya29\.|GOCSPX-|hv[sb]\.|do[opr]_v1_|pypi-|bb_live_"
+    r"|xox[a-z]-|xapp-|whsec_|shp(?:at|ss|ca)_|SG\.|ya29\.|GOCSPX-|hv[sb]\.|do[opr]_v1_|pypi-|bb_live_|pk-lf-"
     r"|(?:hf|r8|npm|fal|am|exa|gsk|syt|retaindb|mem0|brv|ntn|fw|fpk)_|(?:pplx|fc|tvly|hsk|xai|fw|nvapi)-"
 )
 # A key starts a word. After "+" or "/", the forms that have no punctuation would also match inside base64.
