@@ -93,18 +93,6 @@ OTHER_CHANGES = {
     "the module that builds a review": moved("agent.background_review"),
     "the module that builds a subagent": moved("tools.delegate_tool"),
     "the module that builds a cron run": moved("cron.scheduler"),
-    "the cached tokens": [("agent.usage_pricing", "def prompt_tokens", "def all_input_tokens")]
-    + [
-        ("agent.", f"{usage}.prompt_tokens", f"{usage}.all_input_tokens")
-        for usage in ("self", "canonical_usage")
-    ]
-    + [
-        (
-            "agent.usage_pricing",
-            "",
-            "CanonicalUsage.prompt_tokens = property(lambda usage: usage.input_tokens)",
-        )
-    ],
     "every wrapper of a model call": [
         *bypassed("_interruptible_api_call"),
         *bypassed("_interruptible_streaming_api_call"),
