@@ -23,6 +23,8 @@ GROUPS = (
     "trigger",
     "model",
     "day",
+    "week",
+    "month",
     "family",
     "job",
     "person",
@@ -81,9 +83,7 @@ def _command(
 ) -> argparse.ArgumentParser:
     """``module``, by default the command's name, has a ``run(options)`` that returns the exit code."""
     parser = commands.add_parser(name, help=summary, description=summary)
-    parser.add_argument(
-        "--home", metavar="DIR", action=_Once, type=lambda text: Path(os.path.expanduser(text)), help=home
-    )
+    parser.add_argument("--home", metavar="DIR", action=_Once, type=_path, help=home)
     parser.set_defaults(tracing_module=module or name)
     return parser
 
@@ -130,7 +130,11 @@ def _add_reading_commands(commands: Commands) -> None:
         f"{_TERMS} A call's purpose is turn, or the name of an auxiliary task such as title_generation."
     )
     usage.add_argument(
-        "--by", choices=GROUPS, default="type", metavar="GROUP", help=f"{', '.join(GROUPS)} (default: type)"
+        "--by",
+        type=_groups,
+        action="extend",
+        metavar="GROUP[,GROUP]",
+        help=f"one or two of {', '.join(GROUPS)} (default: type)",
     )
     usage.add_argument("--compare", action="store_true", help="add the change in cost from the period before")
     _add_filters(usage, "calls made", person="calls made for this person")
@@ -140,11 +144,55 @@ def _add_reading_commands(commands: Commands) -> None:
 
     watch = _command(commands, "watch", "Show the agents that are running now, and what each is waiting for.")
 
-    for parser in (listing, changes):
+    jobs = _command(commands, "jobs", "Show each cron job's runs, failures and cost per run.")
+    jobs.add_argument(
+        "--check",
+        action="store_true",
+        help="only jobs whose last run failed or cost over twice their median; exit with 1 if any did",
+    )
+    _add_filters(jobs, "runs that started")
+
+    actions = _command(
+        commands, "actions", "List what agents did: commands, files, messages, jobs and edits."
+    )
+    _add_filters(
+        actions,
+        "calls made",
+        tool="only this tool, even if it only reads",
+        person="calls made for this person",
+    )
+
+    skills = _command(
+        commands, "skills", "List the skills in use, or one skill's versions and what each cost."
+    )
+    skills.add_argument("name", metavar="NAME", nargs="?", help="show this skill's versions")
+    _add_filters(skills, "turns that started", person="turns that this person began")
+
+    dataset = _command(
+        commands, "dataset", "Write whole conversations as JSON Lines, in OpenAI's chat format."
+    )
+    dataset.add_argument("--output", metavar="FILE", required=True, type=_path, help="the file to write")
+    _add_filters(dataset, "conversations that started", type="conversations of this origin")
+
+    for parser in (listing, changes, actions):
         parser.add_argument("--limit", metavar="N", type=_positive, help="only the newest N")
-    for parser in (tree, show, listing, changes, usage, tools, watch):
+    for parser in (tree, show, listing, changes, usage, tools, watch, jobs, actions, skills, dataset):
         parser.add_argument("--all-profiles", action="store_true", help="read every profile's home")
-        parser.add_argument("--json", action="store_true", help="print JSON")
+        formats = parser.add_mutually_exclusive_group()
+        formats.add_argument("--json", action="store_true", help="print JSON")
+        if parser in (listing, usage, tools, jobs, actions, skills):
+            formats.add_argument("--csv", action="store_true", help="print CSV, for a spreadsheet")
+
+
+def _groups(text: str) -> list[str]:
+    groups = [group.strip() for group in text.split(",")]
+    if unknown := [group for group in groups if group not in GROUPS]:
+        raise argparse.ArgumentTypeError(f"invalid choice: {unknown[0]!r} (choose from {', '.join(GROUPS)})")
+    return groups
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.expanduser(text))
 
 
 def _add_filters(parser: argparse.ArgumentParser, timed: str, **helps: str) -> None:
@@ -210,6 +258,15 @@ def _add_upkeep_commands(commands: Commands) -> None:
         help="also those last written longer ago than this, such as 12h, 90d or 8w",
     )
 
+    forget = _command(
+        commands, "forget", "Remove the content and the names that we hold of a session or person."
+    )
+    whom = forget.add_mutually_exclusive_group(required=True)
+    whom.add_argument("session", metavar="ID", nargs="?", help=_SESSION)
+    whom.add_argument("--person", metavar="NAME", help="a person's name or id")
+    forget.add_argument("--write", action="store_true", help="remove them (default: only list them)")
+    forget.add_argument("--json", action="store_true", help="print JSON")
+
 
 def _seconds(text: str) -> float:
     seconds = seconds_in(text)
@@ -233,7 +290,7 @@ def _add_web_commands(commands: Commands) -> None:
         "--output",
         metavar="FILE",
         required=True,
-        type=lambda text: Path(os.path.expanduser(text)),
+        type=_path,
         help="the file to write",
     )
     report.add_argument(

@@ -14,7 +14,7 @@ from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.store import migrations, schema
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.store.schema import Store
-from hermes_tracing.store.tables import session_rows
+from hermes_tracing.store.tables import run_rows, session_rows, skill_rows
 from hermes_tracing.util.files import create_once
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.fork_gate import holding_forks
@@ -194,7 +194,9 @@ def _upgrade(store: Store, folder: Folder, progress: Progress) -> None:
 
 
 def _create_tables(store: Store) -> None:
-    schema.execute_all(store, schema.SPAN_TABLES + schema.SESSION_TABLES)
+    schema.execute_all(
+        store, schema.SPAN_TABLES + schema.SESSION_TABLES + run_rows.TABLES + skill_rows.TABLES
+    )
     store.execute(f"PRAGMA user_version = {schema.VERSION}")
 
 

@@ -13,7 +13,7 @@ from hermes_tracing.model.lineage import Identity, NewerFormatError
 from hermes_tracing.model.spend import TURN_PURPOSE
 from hermes_tracing.store import schema
 from hermes_tracing.store.schema import CountedBy, Store
-from hermes_tracing.store.tables import session_rows, totals
+from hermes_tracing.store.tables import run_rows, session_rows, skill_rows, totals
 from hermes_tracing.util.progress import Progress, in_batches
 
 _SPANS_AT_ONCE = 5000
@@ -113,5 +113,9 @@ def _identity(text: str) -> Identity | None:
         return None
 
 
+def _to_format_3(store: Store, spans: Store, progress: Progress) -> None:
+    schema.execute_all(store, run_rows.TABLES + skill_rows.TABLES)
+
+
 # The first step takes format 1 to format 2, and so on.
-_STEPS: list[Callable[[Store, Store, Progress], None]] = [_to_format_2]
+_STEPS: list[Callable[[Store, Store, Progress], None]] = [_to_format_2, _to_format_3]

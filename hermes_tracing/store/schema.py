@@ -7,7 +7,7 @@ import sqlite3
 from collections.abc import Sequence
 from enum import IntEnum
 
-VERSION = 2
+VERSION = 3
 UNKNOWN_MINUTE = -1
 
 Store = sqlite3.Connection

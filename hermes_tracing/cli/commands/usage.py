@@ -12,6 +12,7 @@ from hermes_tracing.query.spend.usage import usage
 
 def run(options: argparse.Namespace) -> int:
     filters = filters_of(options)
+    options.by = (options.by or ["type"])[-1]
     if options.compare and filters.since_ns is None:
         raise UsageError("--compare needs --since, to know how long the period before is.")
     if options.compare and options.by == "day":

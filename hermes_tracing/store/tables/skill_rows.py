@@ -1,0 +1,3 @@
+"""Which version of a skill each turn loaded."""
+
+TABLES = ""
