@@ -1,11 +1,13 @@
-"""Tables, trees and JSON on standard output. No text is read as markup, and none can steer the terminal."""
+"""Tables, trees, JSON and CSV on standard output. No text is read as markup or can steer the terminal."""
 
+import csv
 import json
 import os
+import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import ClassVar, NamedTuple
 
 from rich.cells import cell_len
@@ -23,6 +25,10 @@ Line = Sequence[Part]
 
 # Wide enough that rich neither wraps nor shortens anything, least of all an id.
 _UNLIMITED = 100_000
+# In many countries a spreadsheet starts a new cell at a semicolon, even in a file that uses commas.
+_BEFORE_FORMULA = re.compile(r'(?:^|(?<=;))(?=[\s"]{0,99}[-=+@])')
+# Names in some scripts need these joiners and spaces, which Python does not count as printable.
+_BETWEEN_JOINERS = re.compile(r"[^\u200c\u200d\xa0\u3000]+")
 
 
 class TableRow(NamedTuple):
@@ -119,6 +125,27 @@ def print_json_array(items: Iterable[object]) -> None:
         write(separator + json.dumps(item))
         separator = ",\n  "
     write("[]\n" if separator.startswith("[") else "\n]\n")
+
+
+def print_csv(rows: Iterable[Mapping[str, object]], columns: Sequence[str]) -> None:
+    """JSON rows for a spreadsheet, each written as it comes. A missing key or ``None`` is an empty cell."""
+    # Excel takes a file for UTF-8 only if it starts with a byte order mark.
+    sys.stdout.reconfigure(encoding="utf-8", newline="")  # type: ignore[union-attr]
+    sys.stdout.write("\ufeff")
+    writer = csv.writer(sys.stdout)
+    writer.writerow(columns)
+    writer.writerows([_csv_cell(row.get(column)) for column in columns] for row in rows)
+
+
+def _csv_cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, int | float):
+        return json.dumps(value)
+    if isinstance(value, list | tuple):
+        value = " ".join(map(str, value))
+    text = _BETWEEN_JOINERS.sub(lambda part: harmless(part[0]), str(value))
+    return _BEFORE_FORMULA.sub("'", text)
 
 
 def _rendered(line: Line, in_colour: bool) -> str:
