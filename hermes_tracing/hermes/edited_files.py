@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 from pathlib import Path
 
+from hermes_tracing.hermes.home import path_of
 from hermes_tracing.hermes.tool_results import parse_arguments
 from hermes_tracing.model import names
 from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes
@@ -18,6 +19,11 @@ _TOOLS: dict[str, tuple[str | None, tuple[str, ...]]] = {
 _FILES_IN_PATCH = re.compile(r"^\*\*\* \w+ File: (.+)$", re.MULTILINE)
 _FOLDERS_IN_A_SKILL = ("references", "templates", "scripts", "assets")
 _MEMORY_TARGETS = {"MEMORY": "memory", "USER": "user"}
+
+
+def diff_folder(home: Path, session_id: str) -> Path:
+    """Where the diffs that we recorded of a session's edits are."""
+    return home / "sessions" / "edits" / path_of(home, session_id).stem
 
 
 def describe_edit(tool: str, arguments: object, result: object, failed: bool, home: Path) -> Attributes:
