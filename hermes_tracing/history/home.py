@@ -12,7 +12,9 @@ from hermes_tracing.hermes.jobs import Job, read_jobs
 from hermes_tracing.hermes.state_db import StateDb, StateDbError
 from hermes_tracing.history.classifier import Classifier
 from hermes_tracing.history.files import Files
+from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON, Removal, Removals
 from hermes_tracing.store.schema import Store
+from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.progress import in_batches, silently
 
 
@@ -54,13 +56,28 @@ class Home:
     def jobs(self) -> dict[str, Job]:
         return read_jobs(self.path)
 
+    @cached_property
+    def removals(self) -> Removals:
+        return Removals(Folder(self.path), self.store, self.database)
+
+    def why_hidden(self, session_id: str) -> Removal | None:
+        """Ask this before showing any of a session's content."""
+        return self.removals.of(session_id)
+
+    def starter(self, session_id: str) -> dict[str, str]:
+        """The person and the chat that state.db names, unless they were forgotten. Raises StateDbError."""
+        facts = self.database.starter(session_id)
+        if facts and self.removals.forgotten.hides_starter_of(session_id):
+            return {"user_id": FORGOTTEN_PERSON}
+        return facts
+
     def titles(self, session_ids: Sequence[str]) -> dict[str, str]:
         """Titles are content, so they are read from Hermes each time and never stored."""
         titles: dict[str, str] = {}
         with suppress(StateDbError):
             for batch in in_batches(session_ids, "Reading titles", silently):
                 titles |= self.database.titles(batch)
-        return titles
+        return {key: title for key, title in titles.items() if key not in self.removals.forgotten.sessions}
 
     def job(self, job_id: str | None) -> Named | None:
         known = self.jobs.get(job_id or "")
@@ -85,7 +102,7 @@ class Home:
         newest = "SELECT id FROM sessions WHERE recorded_person = ? ORDER BY start_ns DESC LIMIT 1"
         for (session_id,) in self.store.execute(newest, (person_id,)).fetchall():
             with suppress(StateDbError):
-                return self.database.starter(session_id).get("user_name")
+                return self.starter(session_id).get("user_name")
         return None
 
 

@@ -194,9 +194,8 @@ def _upgrade(store: Store, folder: Folder, progress: Progress) -> None:
 
 
 def _create_tables(store: Store) -> None:
-    schema.execute_all(
-        store, schema.SPAN_TABLES + schema.SESSION_TABLES + run_rows.TABLES + skill_rows.TABLES
-    )
+    schema.execute_all(store, schema.SPAN_TABLES + schema.SESSION_TABLES + schema.KEPT_TABLES)
+    schema.execute_all(store, run_rows.TABLES + skill_rows.TABLES)
     store.execute(f"PRAGMA user_version = {schema.VERSION}")
 
 

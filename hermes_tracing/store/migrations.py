@@ -114,7 +114,9 @@ def _identity(text: str) -> Identity | None:
 
 
 def _to_format_3(store: Store, spans: Store, progress: Progress) -> None:
-    schema.execute_all(store, run_rows.TABLES + skill_rows.TABLES)
+    """Only adds tables, which is why the step before it can use today's definitions of the others."""
+    schema.execute_all(store, schema.KEPT_TABLES + run_rows.TABLES + skill_rows.TABLES)
+    store.execute("INSERT INTO seen_rows (session_id, calls) SELECT id, 0 FROM sessions WHERE has_row")
 
 
 # The first step takes format 1 to format 2, and so on.

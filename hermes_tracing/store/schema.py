@@ -257,6 +257,25 @@ CREATE TABLE written_files (
 ) WITHOUT ROWID;
 """
 
+# Added by format 3.
+KEPT_TABLES = """
+-- The sessions that once had a row in state.db. If that row is missing now, Hermes deleted it.
+CREATE TABLE seen_rows (
+    session_id TEXT PRIMARY KEY,
+    started_at REAL,
+    calls INTEGER  -- when its spend was last read, or NULL if it never was
+) WITHOUT ROWID;
+
+CREATE TABLE failed_turns (
+    session_id TEXT NOT NULL,
+    at_ns INTEGER NOT NULL,
+    span_id TEXT NOT NULL,
+    error_type TEXT NOT NULL,
+    cause TEXT,  -- the error of its last model call, if that is why it failed
+    PRIMARY KEY (session_id, at_ns, span_id)
+) WITHOUT ROWID;
+"""
+
 
 def execute_all(store: Store, script: str) -> None:
     """Like ``executescript``, which would commit the caller's transaction first."""

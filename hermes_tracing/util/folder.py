@@ -1,5 +1,6 @@
 """The layout of a home's ``tracing`` folder."""
 
+import hashlib
 from pathlib import Path
 
 
@@ -17,3 +18,10 @@ class Folder:
         self.last_expiry = self.path / "last_expiry"
         self.index = self.path / "index"
         self.faults = self.path / "faults.log"
+        self.forgotten = self.path / "forgotten"
+        self.edits = home / "sessions" / "edits"
+        """Diffs are content, so they are kept beside the trajectory files."""
+
+    def edits_of(self, session_id: str) -> Path:
+        # Ids come from API clients, so they never become part of a path.
+        return self.edits / hashlib.sha256(session_id.encode(errors="backslashreplace")).hexdigest()[:32]
