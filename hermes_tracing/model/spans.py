@@ -7,9 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from hermes_tracing.model import names
+from hermes_tracing.model import local_names, names
 from hermes_tracing.model.values import Attributes, clean_text
 from hermes_tracing.quirks import quirks_of
+
+# On every span of a trace that another program began: the ``TraceContext`` of that program's span.
+PARENT_SAMPLED = f"{local_names.PREFIX}trace.sampled"
+TRACE_STATE = f"{local_names.PREFIX}trace.state"
 
 _IDS = re.compile(r"[0-9a-f]{32} [0-9a-f]{16}")
 # Our own generator, because a program that seeds the global one would make our ids repeat.
@@ -34,9 +38,16 @@ def are_ids(trace_id: object, span_id: object) -> bool:
     )
 
 
-def is_sampled(trace_id: str, ratio: float) -> bool:
-    """The SDK's TraceIdRatioBased rule, so every process makes the same choice for a whole trace."""
-    return int(trace_id, 16) % 2**64 < round(ratio * 2**64)
+def is_sampled(trace_id: str, ratio: float, parents_flag: bool | None = None) -> bool:
+    """The SDK's ParentBased and TraceIdRatioBased rules, so every process chooses alike for a whole trace."""
+    return int(trace_id, 16) % 2**64 < round(ratio * 2**64) if parents_flag is None else parents_flag
+
+
+class TraceContext(NamedTuple):
+    """The W3C sampled flag and ``tracestate`` of a trace."""
+
+    is_sampled: bool
+    state: str | None = None
 
 
 class SpanRef(NamedTuple):

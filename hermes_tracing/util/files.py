@@ -12,6 +12,7 @@ Chunk = bytes | bytearray | memoryview
 _BINARY = getattr(os, "O_BINARY", 0)
 _TEMPORARY = ".hermes-tracing-"
 _ABANDONED_SECONDS = 3600
+_WINDOWS_PAUSES = (0.01, 0.04, 0.15)
 
 
 def make_private_folder(path: Path) -> None:
@@ -67,8 +68,18 @@ def write_atomically(path: Path, chunks: Iterable[Chunk]) -> os.stat_result:
     """Returns the status of what this call wrote, even if another writer has already replaced it."""
     with staged(path, chunks) as temporary:
         status = temporary.stat()
-        os.replace(temporary, path)
+        move_into_place(temporary, path)
     return status
+
+
+def move_into_place(temporary: Path, path: Path) -> None:
+    """Windows refuses to replace a file that is open, as it briefly is while a virus scanner reads it."""
+    for pause in _WINDOWS_PAUSES if sys.platform == "win32" else ():
+        with suppress(PermissionError):
+            os.replace(temporary, path)
+            return
+        time.sleep(pause)
+    os.replace(temporary, path)
 
 
 def create_once(path: Path, data: bytes) -> bool:

@@ -1,5 +1,8 @@
-"""Counts and URLs as messages give them."""
+"""Counts, URLs and commands as messages give them."""
 
+import re
+import shlex
+import sys
 from urllib.parse import urlsplit
 
 
@@ -11,3 +14,12 @@ def printable(url: str) -> str:
     """The URL without its user, password and query, any of which may be a secret."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def shell_words(*words: object) -> str:
+    """Quoted for the user's shell. cmd and PowerShell both take double quotes, which no path there holds."""
+    if sys.platform == "win32":
+        return " ".join(
+            word if re.fullmatch(r"[\w:./\\-]+", word) else f'"{word}"' for word in map(str, words)
+        )
+    return shlex.join(map(str, words))
