@@ -7,7 +7,15 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from hermes_tracing.model import names
-from hermes_tracing.model.spans import Source, Span, SpanRef, new_span_id, new_trace_id
+from hermes_tracing.model.spans import (
+    PARENT_SAMPLED,
+    TRACE_STATE,
+    Source,
+    Span,
+    SpanRef,
+    new_span_id,
+    new_trace_id,
+)
 from hermes_tracing.model.values import Attributes, clean_attributes, clean_text
 from hermes_tracing.quirks import quirks_of
 from hermes_tracing.util import clock
@@ -215,6 +223,9 @@ class Identity:
         }
         if profile := self.details.get(names.PROFILE):
             attributes[names.PROFILE] = profile
+        attributes |= {
+            name: self.details[name] for name in (PARENT_SAMPLED, TRACE_STATE) if name in self.details
+        }
         if self.parent_id is not None:
             attributes[names.PARENT_ID] = self.parent_id
             if self.type is SessionType.COMPRESSION_SPLIT:
