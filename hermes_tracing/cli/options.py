@@ -203,6 +203,7 @@ def _add_filters(parser: argparse.ArgumentParser, timed: str, **helps: str) -> N
         group.add_argument(
             flag_of(each),
             action="append" if each.repeats else "store",
+            type=str.lower if each.choices else str,
             choices=each.choices or None,
             metavar=each.metavar,
             help=helps.get(each.name, each.help.format(timed=timed)),
