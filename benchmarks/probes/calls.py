@@ -1,7 +1,7 @@
 """Time everything of a plugin's that runs on the agent's thread, inside real Hermes.
 
-A hook is timed with Hermes's dispatch of it, which from 0.22 starts a thread. A wrapper is timed from
-outside, less the time that it spends in what it wraps.
+A hook is timed with Hermes's dispatch of it, which from 0.22 starts a thread. A wrapper, or middleware
+with Hermes's chain around it, is timed from outside, less the time that it spends in what it wraps.
 """
 
 import sys
@@ -43,10 +43,25 @@ def _time_hooks() -> None:
     from hermes_cli.plugins import get_plugin_manager
 
     manager = get_plugin_manager()
-    assert not manager._middleware, "a plugin's middleware would go untimed"
     invoke = manager.invoke_hook
     timed = {name: _timed(invoke, name, 1) for name, callbacks in manager._hooks.items() if callbacks}
     manager.invoke_hook = lambda name, /, **payload: timed.get(name, invoke)(name, **payload)
+
+
+def _time_middleware() -> None:
+    from hermes_cli import middleware
+
+    run_chain = _timed(middleware._run_execution_chain, "middleware", 1)
+
+    def timed_chain(kind: str, callbacks: object, work: Callable[..., Any], **payload: Any) -> Any:
+        return run_chain(kind, callbacks, _not_counted(work, kind), **payload)
+
+    middleware._run_execution_chain = timed_chain
+
+
+def _not_counted(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    # The timer's own cost would count as ours. A second one inside it measures that.
+    return _timed(_timed(function, name, 1), name, -2)
 
 
 def _time_wrappers(agent_class: type) -> None:
@@ -58,8 +73,7 @@ def _time_wrappers(agent_class: type) -> None:
             if wrapper not in timed:  # Several of Hermes's modules may have imported the same function.
                 assert wrapper.__closure__
                 cell = wrapper.__closure__[wrapper.__code__.co_freevars.index("original")]
-                # The inner timer's own cost would count as ours. A second one inside it measures that.
-                cell.cell_contents = _timed(_timed(cell.cell_contents, name, 1), name, -2)
+                cell.cell_contents = _not_counted(cell.cell_contents, name)
                 timed[wrapper] = _timed(wrapper, name, 1)
             setattr(owner, name, timed[wrapper])
 
@@ -69,6 +83,7 @@ def _time_plugins() -> None:
     import run_agent
 
     _time_hooks()
+    _time_middleware()
     _time_wrappers(run_agent.AIAgent)
     for name in _PAYLOADS:
         setattr(run_agent.AIAgent, name, _timed(getattr(run_agent.AIAgent, name), name, 1))
