@@ -6,9 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from hermes_tracing.cli.options import (
-    add_commands,
-)
+from hermes_tracing.cli.options import add_commands
 
 SUMMARY = "See which agent started which: Hermes's sessions as trees, traces and self-describing files."
 

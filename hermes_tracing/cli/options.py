@@ -6,6 +6,7 @@ Hermes builds this parser too, for ``hermes tracing``, so nothing heavy is impor
 import argparse
 import os
 from pathlib import Path
+from textwrap import fill
 from typing import TYPE_CHECKING, TypeAlias
 
 from hermes_tracing.query.filters import FILTERS, Filter
@@ -33,13 +34,49 @@ GROUPS = (
     "purpose",
 )
 
-_SESSION = "a session's id, a unique start of one, or a trajectory file"
+_SESSION = "a session's id, a unique start or end of one, a trace id, or a trajectory file"
 _FAMILY = "A family is a conversation or cron run together with every session that it started."
 _TERMS = (
     f"{_FAMILY} A session's origin is its type, except that a continuation after compression has the type "
     "of the agent that was compressed. Its trigger is a finer cause: branch, background, terminal, curator, "
     "kanban or batch."
 )
+
+# The commands by heading, each with the arguments of its example.
+_EXAMPLES = {
+    "Set up": {
+        "demo": "--ui",
+        "enable": "--endpoint http://127.0.0.1:4318",
+        "disable": "--all-profiles",
+        "doctor": "--json",
+    },
+    "See which agent started which": {
+        "list": "--type cron --since 7d",
+        "tree": "--calls --limit 1",
+        "show": "20260515_143012_ab12cd",
+        "watch": "--all-profiles",
+        "ui": "--port 8600",
+    },
+    "See what they did and cost": {
+        "actions": "--since 12h",
+        "changes": "--skill release-checklist --diff",
+        "skills": "release-checklist --job nightly",
+        "jobs": "--check",
+        "usage": "--by person,month --csv",
+        "tools": "--since 7d",
+    },
+    "Take the data out": {
+        "dataset": "--type user --output conversations.jsonl",
+        "report": "20260515_143012_ab12cd --output family.html",
+        "export": "--file spans.json",
+    },
+    "Look after the home": {
+        "backfill": "--write",
+        "prune": "--older-than 90d",
+        "forget": "--person Ann",
+    },
+}
+_HELP_WIDTH = 79
 
 
 class _Once(argparse.Action):
@@ -55,7 +92,7 @@ class _Once(argparse.Action):
 
 def add_commands(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--version", action="version", version=f"hermes-tracing {__version__}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands = parser.add_subparsers(metavar="COMMAND", required=True, help="one of those below")
 
     demo = _command(
         commands,
@@ -71,6 +108,26 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
     _add_web_commands(commands)
     _add_backfill_command(commands)
     _add_upkeep_commands(commands)
+    _write_help(parser, commands)
+
+
+def _write_help(parser: argparse.ArgumentParser, commands: Commands) -> None:
+    """argparse can neither group commands nor keep an example on one line, so we wrap the text ourselves."""
+    lines = []
+    for heading, examples in _EXAMPLES.items():
+        lines += ["", f"{heading}:"]
+        for name, arguments in examples.items():
+            command = commands.choices[name]
+            summary, terms = command.description or "", fill(command.epilog or "", _HELP_WIDTH)
+            lines.append(
+                fill(summary, _HELP_WIDTH, initial_indent=f"  {name:<10}", subsequent_indent=" " * 12)
+            )
+            command.description = fill(summary, _HELP_WIDTH)
+            command.epilog = f"{terms}\n\nexample:\n  {command.prog} {arguments}".lstrip()
+            command.formatter_class = argparse.RawDescriptionHelpFormatter
+    parser.description = fill(parser.description or "", _HELP_WIDTH)
+    parser.epilog = "\n".join(lines).lstrip()
+    parser.formatter_class = argparse.RawDescriptionHelpFormatter
 
 
 def _command(
@@ -82,7 +139,7 @@ def _command(
     home: str = "the Hermes home (default: the one that hermes would use)",
 ) -> argparse.ArgumentParser:
     """``module``, by default the command's name, has a ``run(options)`` that returns the exit code."""
-    parser = commands.add_parser(name, help=summary, description=summary)
+    parser = commands.add_parser(name, description=summary)
     parser.add_argument("--home", metavar="DIR", action=_Once, type=_path, help=home)
     parser.set_defaults(tracing_module=module or name)
     return parser
@@ -111,7 +168,12 @@ def _add_reading_commands(commands: Commands) -> None:
 
     show = _command(commands, "show", "Say what a session is, who started it, and what it changed and cost.")
     show.epilog = _TERMS
-    show.add_argument("session", metavar="ID|FILE", help=_SESSION)
+    show.add_argument(
+        "session",
+        metavar="ID|FILE",
+        nargs="?",
+        help=f"{_SESSION} (default: the session that runs this command, or else the latest)",
+    )
 
     listing = _command(commands, "list", "List sessions, newest first.", module="listing")
     _add_filters(listing, "sessions that started")
@@ -225,7 +287,7 @@ def _add_setup_commands(commands: Commands) -> None:
     enable.add_argument(
         "--endpoint",
         metavar="URL",
-        help="also send spans to this OTLP receiver, such as http://localhost:4318",
+        help="also send spans to this OTLP receiver, such as http://127.0.0.1:4318",
     )
 
     disable = _command(commands, "disable", "Switch tracing off. What has been recorded stays.")
@@ -285,7 +347,7 @@ def _add_web_commands(commands: Commands) -> None:
     report.add_argument(
         "session",
         metavar="ID|FILE",
-        help="any session of the family: its id, a unique start of one, or its file",
+        help=f"any session of the family: {_SESSION}",
     )
     report.add_argument(
         "--output",
