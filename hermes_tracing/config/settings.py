@@ -4,7 +4,7 @@ import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hermes_tracing.config import formats
 from hermes_tracing.config.connection import Connection, read_connection
@@ -70,6 +70,10 @@ class Settings(Connection):
     service_name: str = "hermes-agent"
     resource_attributes: Attributes = field(default_factory=dict)
     sample_ratio: float = 1.0
+    follows_parent: bool = False
+    """Under another program's span, that span's sampled flag decides instead of the ratio."""
+    exporter: Any = None
+    """The ``SpanExporter`` that a program gave to ``instrument()``."""
     drop_attributes: frozenset[str] = frozenset()
     metrics: Metrics | None = None
     """``None`` unless metrics are switched on and have an endpoint."""
@@ -83,7 +87,9 @@ class Settings(Connection):
         resource = {
             "service.name": None,  # listed first, so that the limit on attributes never drops it
             "host.name": socket.gethostname(),
-            "telemetry.sdk.name": "opentelemetry",
+            # The specification reserves the name `opentelemetry` for its own SDK.
+            "telemetry.sdk.name": "hermes_tracing",
+            "telemetry.sdk.version": __version__,
             "telemetry.sdk.language": "python",
             **host,
             **self.resource_attributes,
@@ -98,7 +104,9 @@ def read_settings(section: object, environ: Mapping[str, str], folder: Path = Pa
         read.report("tracing is ignored: it must be a section of `name: value` lines.")
     values = read.table(Settings) | read_connection(read)
     values["service_name"], values["resource_attributes"] = _resource(read)
-    values["sample_ratio"] = _sample_ratio(read)
+    sampler = read.value("sampler", Variable("OTEL_TRACES_SAMPLER", _SAMPLER), Key(_SAMPLER))
+    values["sample_ratio"] = _sample_ratio(read, sampler)
+    values["follows_parent"] = str(sampler).startswith("parentbased_")
     values["drop_attributes"] = _drop_attributes(read)
     read.variable(ATTRIBUTE_LIMIT, COUNT)
     if read.variable("OTEL_CONFIG_FILE", TEXT):
@@ -153,8 +161,7 @@ def _drop_attributes(read: SettingsReader) -> frozenset[str]:
     return listed.difference(LINEAGE_ATTRIBUTES)
 
 
-def _sample_ratio(read: SettingsReader) -> float:
-    sampler = read.value("sampler", Variable("OTEL_TRACES_SAMPLER", _SAMPLER), Key(_SAMPLER))
+def _sample_ratio(read: SettingsReader, sampler: str | None) -> float:
     override = read.variable("OTEL_TRACES_SAMPLER_ARG", formats.RATIO)
     ratio = first(override, read.key("sampler_arg", formats.RATIO))
     if sampler is None:
