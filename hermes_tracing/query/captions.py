@@ -3,8 +3,10 @@
 from contextlib import suppress
 
 from hermes_tracing.hermes.state_db import StateDbError
+from hermes_tracing.hermes.transcripts import PROMPT
 from hermes_tracing.history.home import Home
 from hermes_tracing.history.rules.verdicts import BRANCH
+from hermes_tracing.history.transcript import Transcript
 from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.query.sessions import SessionView
 
@@ -16,10 +18,21 @@ def caption(home: Home, session: SessionView) -> str | None:
     if session.type == SessionType.CRON and session.job and session.job.name:
         return session.job.name
     begins_with_a_copy = session.type == SessionType.COMPRESSION_SPLIT or session.lineage.trigger == BRANCH
-    if session.title or begins_with_a_copy or not session.has_row:
+    if session.title or begins_with_a_copy:
         return session.title
+    return first_prompt(home, session)
+
+
+def first_prompt(home: Home, session: SessionView) -> str | None:
     with suppress(StateDbError):
-        return home.database.first_prompt(session.id)
+        if home.why_hidden(session.id):
+            return None
+        if session.has_row:
+            return home.database.first_prompt(session.id)
+        if session.file and session.type != SessionType.REVIEW_AGENT:
+            return next(
+                (each.text for each in Transcript(home, session.id).own() if each.role == PROMPT), None
+            )
     return None
 
 
