@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from hermes_tracing.capture import shared_context, wiring
 from hermes_tracing.capture.registry import attach_to_embedded
@@ -26,15 +26,23 @@ from hermes_tracing.recording.recorder import (
 )
 from hermes_tracing.util.guard import guard
 
+if TYPE_CHECKING:
+    from opentelemetry.sdk.trace.export import SpanExporter
+
 _ROOT_TYPES = (SessionType.USER, SessionType.CRON)
 _NEEDING_A_PARENT = (SessionType.SUBAGENT, SessionType.COMPRESSION_SPLIT)
 
 
-def instrument() -> None:
+def instrument(*, exporter: "SpanExporter | None" = None) -> None:
     """Trace every Hermes ``AIAgent`` in this process, with or without an entry in ``plugins.enabled``.
 
-    Call it before building agents. Calling it again changes nothing.
+    Call it before building agents. Calling it again changes nothing. With ``exporter``, this process sends
+    its spans through that OpenTelemetry ``SpanExporter`` instead of to the configured endpoint.
     """
+    if exporter is not None:
+        if isinstance(exporter, type) or not callable(getattr(exporter, "export", None)):
+            raise TypeError(f"exporter must be an instance of OpenTelemetry's SpanExporter, not {exporter!r}")
+        recorders.send_through(exporter)
     attach_to_embedded()
 
 

@@ -17,7 +17,7 @@ def make_current(recorder: Recorder, locate: Callable[[], SpanRef]) -> Callable[
             if _has_opentelemetry():
                 from hermes_tracing.export import current_span
 
-                return current_span.make_current(locate, recorder.sample_ratio)
+                return current_span.make_current(locate, recorder.context_of)
     return None
 
 
@@ -37,7 +37,10 @@ def programs_span(recorder: Recorder) -> SpanRef | None:
         if recorder.settings.share_context and _has_opentelemetry():
             from hermes_tracing.export import current_span
 
-            return current_span.programs_span()
+            if found := current_span.programs_span():
+                span, context = found
+                recorder.outside_traces.put(span.trace_id, context)
+                return span
     return None
 
 

@@ -1,7 +1,6 @@
 """Messages and suggested commands that several commands share."""
 
 import os
-import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -12,12 +11,12 @@ from hermes_tracing.config.reading import HomeConfig
 from hermes_tracing.config.settings import Settings
 from hermes_tracing.hermes import installation
 from hermes_tracing.hermes.home import inside_hermes, process_home, profile_name
-from hermes_tracing.util.text import counted, printable
+from hermes_tracing.util.text import counted, printable, shell_words
 
 RESTART = (
     "Restart any Hermes that is running (`hermes gateway restart` for the gateway), so that it reads this."
 )
-EXAMPLE_ENDPOINT = "http://localhost:4318"
+EXAMPLE_ENDPOINT = "http://127.0.0.1:4318"
 
 
 def program() -> str:
@@ -30,25 +29,25 @@ def _plugin_folder_program() -> str:
         home = process_home()
         # Each profile has its own plugins, so name this one unless `hermes` is sure to choose it.
         is_implied = profile_name(home) == "default" and not (home / "active_profile").exists()
-        return shlex.join(["hermes", *([] if is_implied else ["-p", profile_name(home)]), "tracing"])
+        return shell_words("hermes", *([] if is_implied else ["-p", profile_name(home)]), "tracing")
     # Hermes may run on a Python that finds its packages only through PYTHONPATH.
     path = os.environ.get("PYTHONPATH")
-    prefix = ["env", f"PYTHONPATH={path}"] if path else []
-    return shlex.join([*prefix, sys.executable, str(installation.PACKAGE)])
+    prefix = ["env", f"PYTHONPATH={path}"] if path and sys.platform != "win32" else []
+    return shell_words(*prefix, sys.executable, installation.PACKAGE)
 
 
 def _pip_program() -> str:
     # Hermes's environment is seldom on the PATH of the user's shell, so this may need the full path.
     script = shutil.which("hermes-tracing", path=Path(sys.executable).parent)
     if script is None:
-        return f"{shlex.quote(sys.executable)} -m hermes_tracing"
+        return f"{shell_words(sys.executable)} -m hermes_tracing"
     is_on_path = script == shutil.which("hermes-tracing") and not inside_hermes()
-    return "hermes-tracing" if is_on_path else shlex.quote(script)
+    return "hermes-tracing" if is_on_path else shell_words(script)
 
 
 def command_line(home: Path, arguments: str) -> str:
     """A command to suggest. It names the home, which the user's next command may not default to."""
-    return f"`{program()} {arguments} --home {shlex.quote(str(home))}`"
+    return f"`{program()} {arguments} --home {shell_words(home)}`"
 
 
 def overruled(config: HomeConfig) -> str:

@@ -12,7 +12,7 @@ from hermes_tracing.config.connection import GRPC, HTTP, TRACES_PATH, Connection
 from hermes_tracing.config.settings import Settings
 from hermes_tracing.doctor.advice import destination, port_advice, why_no_endpoint
 from hermes_tracing.doctor.finding import Finding, fault, ok, warning
-from hermes_tracing.export.packages import how_to_install, missing_packages
+from hermes_tracing.export.packages import how_to_install, missing_packages, why_sdk_fails
 from hermes_tracing.export.transports import open_transport
 from hermes_tracing.export.transports.answers import Answer, Failure
 from hermes_tracing.export.transports.proxies import proxy_for
@@ -36,6 +36,9 @@ def _check_spans(settings: Settings) -> Iterator[Finding]:
     if missing := missing_packages(settings):
         message = f"Spans cannot be sent, because these packages are not installed: {', '.join(missing)}."
         yield fault("exporter", message, f"{how_to_install()} The spans are kept until then.", missing)
+        return
+    if problem := why_sdk_fails():
+        yield fault("exporter", f"Spans cannot be sent: {problem}.", "The spans are kept until then.")
         return
     for key in _TLS_FILES:
         path = getattr(settings, key)

@@ -1,7 +1,7 @@
 """Send stored spans as OTLP.
 
-OpenTelemetry may not be installed, so only ``current_span``, ``*_encoding`` and ``over_*`` import it.
-Check ``missing_packages`` before importing one of those.
+OpenTelemetry may not be installed, so only ``current_span``, ``sdk_spans``, ``*_encoding`` and the
+transports import it. Check ``missing_packages`` before importing one of those.
 """
 
 from hermes_tracing.export.packages import install_command, missing_packages

@@ -95,7 +95,8 @@ class MetricsSender:
             return self._report(answer)
 
     def _send_offered(self) -> Answer:
-        time.sleep(0.001)  # Prometheus refuses two values of a series in the same millisecond.
+        # Prometheus refuses two values of a series in one millisecond, and Windows's clock ticks slower.
+        time.sleep(0.001 + time.get_clock_info("time").resolution)
         with open_store(self._folder) as store, transaction(store):
             state = _state(store)
             if not (self._is_delta and state.offered_ns):

@@ -1,14 +1,19 @@
 """Find out whether the OpenTelemetry packages are installed, and how to install them."""
 
 import re
-import shlex
 import sys
+import sysconfig
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
 from hermes_tracing.config.connection import GRPC, Connection
+from hermes_tracing.config.settings import ATTRIBUTE_LIMIT
+from hermes_tracing.util.text import shell_words
 
-REQUIREMENTS = ("opentelemetry-sdk>=1.39.1,<2", "opentelemetry-exporter-otlp>=1.39.1,<2")
+# grpcio has no wheel for Windows on ARM.
+_EXPORTER = "otlp-proto-http" if sysconfig.get_platform() == "win-arm64" else "otlp"
+REQUIREMENTS = ("opentelemetry-sdk>=1.39.1,<2", f"opentelemetry-exporter-{_EXPORTER}>=1.39.1,<2")
 
 _MANAGED_ENVIRONMENT = re.compile(r"/installs/[^/]+/environments/[^/]+/venv/")
 
@@ -29,6 +34,15 @@ def missing_packages(connection: Connection) -> list[str]:
     return [package for package, module in needed.items() if not _is_installed(module)]
 
 
+def why_sdk_fails() -> str | None:
+    """Call this once the packages are known to be installed."""
+    try:
+        import_module("opentelemetry.sdk.trace")
+    except ValueError:
+        return f"the OpenTelemetry SDK cannot be imported until {ATTRIBUTE_LIMIT} is a whole number or unset"
+    return None
+
+
 def install_command() -> str:
     """The shell command that installs the OpenTelemetry packages for the running Python."""
     if any(_MANAGED_ENVIRONMENT.search(Path(entry).as_posix()) for entry in sys.path):
@@ -36,9 +50,9 @@ def install_command() -> str:
         # Enabling a plugin makes it install what plugin.yaml declares.
         return "hermes plugins disable hermes-tracing && hermes plugins enable hermes-tracing"
     if find_spec("pip"):
-        return shlex.join([sys.executable, "-m", "pip", "install", *REQUIREMENTS])
+        return shell_words(sys.executable, "-m", "pip", "install", *REQUIREMENTS)
     # An environment without pip was made by uv, which Hermes's installer uses.
-    return shlex.join(["uv", "pip", "install", "--python", sys.executable, *REQUIREMENTS])
+    return shell_words("uv", "pip", "install", "--python", sys.executable, *REQUIREMENTS)
 
 
 def how_to_install() -> str:

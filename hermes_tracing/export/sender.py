@@ -2,17 +2,18 @@
 
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from hermes_tracing.config.settings import Settings
 from hermes_tracing.export.failures import FailureNote
-from hermes_tracing.export.packages import how_to_install, missing_packages
+from hermes_tracing.export.packages import how_to_install, missing_packages, why_sdk_fails
 from hermes_tracing.export.sender_lock import SenderLock
 from hermes_tracing.export.transports import open_transport
 from hermes_tracing.export.transports.answers import Answer, Failure, without_credentials
-from hermes_tracing.model.spans import is_sampled
+from hermes_tracing.model.spans import PARENT_SAMPLED, Span, is_sampled
 from hermes_tracing.store.database import add_to_counter, open_store, read_note, transaction, write_note
 from hermes_tracing.store.schema import Delivery
 from hermes_tracing.store.tables import span_rows
@@ -56,6 +57,18 @@ class _StoppedError(Exception):
         self.answer = answer
 
 
+def _route(settings: Settings) -> tuple[Callable[[Iterable[Span]], object], Callable[[Any], Answer]]:
+    """A function that makes a request of some spans, and one that sends the request."""
+    if settings.exporter is not None:
+        from hermes_tracing.export.sdk_spans import to_sdk
+        from hermes_tracing.export.transports.over_exporter import ExporterTransport
+
+        return partial(to_sdk, settings=settings), ExporterTransport(settings.exporter).send
+    from hermes_tracing.export.span_encoding import encode
+
+    return partial(encode, settings=settings), open_transport(settings).send
+
+
 class Sender:
     def __init__(self, folder: Folder, settings: Settings) -> None:
         self._folder = folder
@@ -64,12 +77,14 @@ class Sender:
         self._failure = FailureNote(folder, LAST_FAILURE, settings)
         self._suspected: set[Failure] = set()
         """The failures that a span or a batch's size may be causing, rather than the endpoint."""
-        self._missing = missing_packages(settings)
-        if not self._missing:
-            from hermes_tracing.export.span_encoding import encode
-
-            self._encode = partial(encode, settings=settings)
-            self._transport = open_transport(settings)
+        self._unable: str | None = None
+        if settings.exporter is None and missing_packages(settings):
+            problem = self._describe("the OpenTelemetry packages are not installed")
+            self._unable = f"{problem} {how_to_install()}"
+        elif problem_with_sdk := why_sdk_fails():
+            self._unable = self._describe(problem_with_sdk)
+        else:
+            self._encode, self._send = _route(settings)
 
     def send_waiting(
         self,
@@ -79,9 +94,8 @@ class Sender:
         retry_refused_now: bool = False,
     ) -> Report:
         """Send until the first failure. If another process is sending, wait up to ``wait`` seconds."""
-        if self._missing:
-            problem = self._describe("the OpenTelemetry packages are not installed")
-            return Report(problem=f"{problem} {how_to_install()}")
+        if self._unable:
+            return Report(problem=self._unable)
         report = Report(done=not self._folder.store.exists())
         if report.done:
             return report
@@ -109,20 +123,23 @@ class Sender:
         return report
 
     def _next_batch(self, report: Report, *, only_newest: bool = False) -> list[StoredSpan]:
-        ratio = self._settings.sample_ratio
         while True:
             self._lock.touch()
             with open_store(self._folder) as store:
                 limit = read_note(store, _BATCH_LIMIT, BATCH_SPANS)
                 batch = span_rows.next_batch(store, limit=limit, newest_first=only_newest)
-                left_out = [each for each in batch if ratio < 1 and not is_sampled(each.span.trace_id, ratio)]
+                left_out = [each for each in batch if not self._is_sampled(each.span)]
                 if left_out:
                     with transaction(store):
                         span_rows.mark(store, left_out, Delivery.SAMPLED_OUT)
                     report.sampled_out += len(left_out)
-                    batch = [each for each in batch if is_sampled(each.span.trace_id, ratio)]
+                    batch = [each for each in batch if self._is_sampled(each.span)]
             if batch or not left_out:
                 return batch[:1] if only_newest else batch
+
+    def _is_sampled(self, span: Span) -> bool:
+        flag = span.attributes.get(PARENT_SAMPLED) if self._settings.follows_parent else None
+        return is_sampled(span.trace_id, self._settings.sample_ratio, flag)
 
     def _deliver(self, batch: list[StoredSpan], report: Report) -> Iterator[tuple[StoredSpan, str]]:
         """Send what the endpoint will take. Yields each span that it refuses, with the reason."""
@@ -189,7 +206,7 @@ class Sender:
             return Answer(Failure.BAD_BATCH, "the batch cannot be encoded")
         self._lock.touch()
         began = time.monotonic()
-        answer = self._transport.send(request)
+        answer = self._send(request)
         share_of_timeout = (time.monotonic() - began) / self._settings.timeout
         if answer.accepted:
             self._mark_sent(batch, answer, report, was_quick=share_of_timeout < 0.25)

@@ -1,21 +1,23 @@
 """What a tool call hands to an agent that it starts in another process, and the W3C ``traceparent``."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 from urllib.parse import parse_qsl, quote, urlencode
 
 from hermes_tracing.model import names
 from hermes_tracing.model.causes import Person
 from hermes_tracing.model.lineage import Identity, RemoteParent
-from hermes_tracing.model.spans import SpanRef, is_sampled
+from hermes_tracing.model.spans import SpanRef, TraceContext
 from hermes_tracing.model.values import MAX_NAME_BYTES, clean_attributes, clean_text
 
 _TRACE_ID, _SPAN_ID = r"(?!0{32})[0-9a-f]{32}", r"(?!0{16})[0-9a-f]{16}"
 # https://www.w3.org/TR/trace-context/#traceparent-header
 _TRACEPARENT = (
     rf"(?!ff)(?P<version>[0-9a-f]{{2}})-(?P<trace>{_TRACE_ID})-(?P<span>{_SPAN_ID})"
-    r"-[0-9a-f]{2}(?P<more>-.*)?"
+    r"-(?P<flags>[0-9a-f]{2})(?P<more>-.*)?"
 )
+_TRACESTATE = r"[ -~]{1,512}"
 _REQUIRED = {
     "session": r"(?s).+",
     "root": r"(?s).+",
@@ -27,8 +29,19 @@ _REQUIRED = {
 _DETAILS = {"platform": names.PLATFORM, "job": names.CRON_JOB}
 
 
-def format_traceparent(span: SpanRef, sample_ratio: float) -> str:
-    return f"00-{span.trace_id}-{span.span_id}-{is_sampled(span.trace_id, sample_ratio):02x}"
+def format_traceparent(span: SpanRef, context: TraceContext) -> str:
+    return f"00-{span.trace_id}-{span.span_id}-{context.is_sampled:02x}"
+
+
+def context_in(variables: Mapping[str, str], trace_id: str) -> TraceContext | None:
+    """What ``TRACEPARENT`` and ``TRACESTATE`` say of this trace, if they are about it."""
+    match = re.fullmatch(_TRACEPARENT, variables.get("TRACEPARENT", "").strip())
+    if not match or match["trace"] != trace_id:
+        return None
+    state = variables.get("TRACESTATE", "").strip()
+    return TraceContext(
+        bool(int(match["flags"], 16) & 1), state if re.fullmatch(_TRACESTATE, state) else None
+    )
 
 
 def parse_traceparent(text: str) -> SpanRef | None:

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,6 +27,7 @@ class Recorders:
     def __init__(self) -> None:
         self.instrumented = False
         """A program called ``instrument()``, which needs no entry in ``plugins.enabled``."""
+        self._exporter: object = None
         self.on_open: list[Callable[[Recorder], None]] = []
         """Called with each new recorder. Higher layers start their work for a home here."""
         self._enabled: set[Path] = set()
@@ -42,6 +44,13 @@ class Recorders:
     def enable(self, home: Path) -> None:
         """Trace this home without checking its config, because Hermes has loaded the plugin for it."""
         self._enabled.add(home.absolute())
+
+    def send_through(self, exporter: object) -> None:
+        """Use this ``SpanExporter`` instead of each home's endpoint."""
+        with self._lock:
+            if self._by_home and exporter is not self._exporter:
+                raise RuntimeError("pass the exporter to instrument() before any agent or session has run")
+            self._exporter = exporter
 
     def for_home(self, home: Path) -> Recorder | None:
         """``None`` if this home has not enabled the plugin, or if reading its settings crashed."""
@@ -84,7 +93,7 @@ class Recorders:
         home = home.absolute()
         with self._lock:
             if home not in self._by_home:
-                self._by_home[home] = _open(home)
+                self._by_home[home] = _open(home, self._exporter)
                 for callback in self.on_open:
                     with guard:
                         callback(self._by_home[home])
@@ -111,8 +120,11 @@ def _read_config(home: Path) -> "HomeConfig":
         raise SettingsUnavailableError(f"cannot read the settings in {home}") from error
 
 
-def _open(home: Path) -> Recorder:
+def _open(home: Path, exporter: object) -> Recorder:
     settings = _read_config(home).settings
+    if exporter is not None:
+        # The address only names the exporter in messages, and says that there is somewhere to send.
+        settings = replace(settings, exporter=exporter, endpoint=f"exporter://{type(exporter).__name__}")
     for problem in settings.problems:
         warn_once(problem, problem)
     folder = Folder(home)

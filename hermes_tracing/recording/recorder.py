@@ -1,13 +1,24 @@
 """The part of recording that runs on an agent's thread: publish identities and append to the journal."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING, Protocol, Self
 
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Person
+from hermes_tracing.model.handoff import context_in
 from hermes_tracing.model.lineage import Identity, NewerFormatError
-from hermes_tracing.model.spans import SpanRef, SpanStart, new_span_id
+from hermes_tracing.model.spans import (
+    PARENT_SAMPLED,
+    TRACE_STATE,
+    SpanRef,
+    SpanStart,
+    TraceContext,
+    is_sampled,
+    new_span_id,
+)
 from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes, clean_text
 from hermes_tracing.recording import journal
 from hermes_tracing.store.identities import Identities
@@ -29,7 +40,8 @@ class Recorder:
         self.folder = folder
         self.settings = settings
         self.source = settings.source(host)
-        self.sample_ratio = 0.0 if settings.spans_disabled else settings.sample_ratio
+        self.outside_traces: Recent[str, TraceContext] = Recent(_REMEMBERED_SESSIONS)
+        """The traces that another program began, by their id."""
         self._identities = Identities(folder)
         self._known: Recent[tuple[str, int], Identity] = Recent(_REMEMBERED_SESSIONS)
         self.append: Callable[[Sequence[object]], None] = lambda record: None
@@ -56,11 +68,28 @@ class Recorder:
         """The identity to use: this one, unless the session already has one."""
         if known := self._known.get((identity.session_id, identity.segment)):
             return known
+        identity = self._with_outside_context(identity)
         try:
             identity = self._identities.publish(identity)
         except (OSError, NewerFormatError) as error:
             self._warn(error)
         return self._record_session(identity)
+
+    def _with_outside_context(self, identity: Identity) -> Identity:
+        """A later segment copies the details of the first, but is in a trace of its own."""
+        context = self.outside_traces.get(identity.trace_id) or context_in(os.environ, identity.trace_id)
+        flag, state = context or (None, None)
+        details = identity.details | {PARENT_SAMPLED: flag, TRACE_STATE: state}
+        return replace(
+            identity, details={name: value for name, value in details.items() if value is not None}
+        )
+
+    def context_of(self, trace_id: str) -> TraceContext:
+        """What we tell other programs about one of our traces."""
+        settings, outside = self.settings, self.outside_traces.get(trace_id)
+        flag = outside.is_sampled if outside and settings.follows_parent else None
+        is_sent = not settings.spans_disabled and is_sampled(trace_id, settings.sample_ratio, flag)
+        return TraceContext(is_sent, outside.state if outside else None)
 
     def latest_segment(self, session: Identity) -> Identity:
         """The segment that the session's spans currently go to."""
@@ -106,6 +135,8 @@ class Recorder:
         # The copies are identical, and the store keeps one.
         self.append([journal.SESSION, identity.to_record()])
         self._known.put((identity.session_id, identity.segment), identity)
+        if (flag := identity.details.get(PARENT_SAMPLED)) is not None:
+            self.outside_traces.put(identity.trace_id, TraceContext(flag, identity.details.get(TRACE_STATE)))
         return identity
 
     def _warn(self, error: Exception) -> None:

@@ -27,9 +27,8 @@ def test_no_header_is_logged_but_the_hosts_own_warnings_are(
     assert "the host's mistake" in caplog.text
 
 
-def test_malformed_ones_do_not_stop_the_sending(hermes, receiver):
+def test_malformed_ones_lose_nothing(hermes, receiver):
     hermes.env |= {
-        "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "unlimited",
         "OTEL_PYTHON_SDK_INTERNAL_METRICS_ENABLED": "true",
         "OTEL_PYTHON_METER_PROVIDER": "missing",
         "OTEL_PYTHON_EXPORTER_OTLP_HTTP_CREDENTIAL_PROVIDER": "missing",
@@ -37,10 +36,12 @@ def test_malformed_ones_do_not_stop_the_sending(hermes, receiver):
         "OTEL_EXPORTER_OTLP_COMPRESSION": "zip",
     }
     fill(Folder(hermes.home), 3)
-    reported = hermes.python("""
-        from tests.support.product import main
-        report(code=main(["export"]), limit=os.environ["OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"])
-    """)
-    assert (reported, len(receiver.spans)) == ({"code": 0, "limit": "unlimited"}, 3)
-    assert "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT is ignored: it must be a whole number" in hermes.last.stderr
+    # The SDK cannot be imported with this one, so the spans wait.
+    for command in (["export"], ["export", "--file", "-"], ["doctor"]):
+        variables = {"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "unlimited"}
+        done = hermes.tracing(*command, env=variables, code=1)
+        assert "until OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT is a whole number" in done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+    hermes.last = hermes.tracing("export")
+    assert len(receiver.spans) == 3
     assert "Traceback" not in hermes.last.stderr

@@ -21,15 +21,16 @@ if TYPE_CHECKING:
 # texts, and saves the variables again.
 _BEFORE_COMMAND, _AFTER_COMMAND = "eval '", "\n__hermes_ec=$?"
 _ENV_VARS_POSITION = 5
+_TRACESTATE = "TRACESTATE"
 
 
 def _observe_command_script(call: Call) -> Observation:
     yield
     if call.result and (variables := _variables(is_local=type(call.instance).__name__ == "LocalEnvironment")):
-        call.result = _with_variables(call.result, quote(variables[TRACEPARENT]), quote(variables[HANDOFF]))
+        call.result = _with_variables(call.result, {name: quote(each) for name, each in variables.items()})
 
 
-def _with_variables(script: str, traceparent: str, handoff: str) -> str:
+def _with_variables(script: str, quoted: dict[str, str]) -> str:
     """Export them for the command, and unset them before they are saved for other conversations' commands.
 
     A TRACEPARENT that this or an earlier command exported is left alone. The command is untouched and no
@@ -40,8 +41,10 @@ def _with_variables(script: str, traceparent: str, handoff: str) -> str:
     inherited = inherited_traceparent()
     is_set = f'[ -n "${{{TRACEPARENT}+set}}" ]'
     is_theirs = is_set if inherited is None else f'{is_set} && [ "${TRACEPARENT}" != {quote(inherited)} ]'
-    before = f"{is_theirs} || export {TRACEPARENT}={traceparent}; export {HANDOFF}={handoff}"
-    after = f'[ "${{{TRACEPARENT}-}}" != {traceparent} ] || unset {TRACEPARENT}; unset {HANDOFF}'
+    handoff = quoted.pop(HANDOFF)
+    settings = " ".join(f"{name}={value}" for name, value in quoted.items())
+    before = f"{is_theirs} || export {settings}; export {HANDOFF}={handoff}"
+    after = f'[ "${{{TRACEPARENT}-}}" != {quoted[TRACEPARENT]} ] || unset {" ".join(quoted)}; unset {HANDOFF}'
     return f"{script[:start]}{before}; {script[start:end]}; {after}{script[end:]}"
 
 
@@ -59,7 +62,8 @@ def _observe_script_environment(call: Call) -> Observation:
 def _observe_mcp_call(call: Call) -> None:
     span = current_span()
     if span and span.tool and "mcp" in span.recorder.settings.propagate:
-        call.kwargs["meta"] = {"traceparent": _traceparent(span), **(call.kwargs.get("meta") or {})}
+        headers = {name.lower(): value for name, value in _trace_variables(span).items() if value}
+        call.kwargs["meta"] = headers | (call.kwargs.get("meta") or {})
 
 
 def _variables(*, is_local: bool) -> dict[str, str]:
@@ -71,11 +75,16 @@ def _variables(*, is_local: bool) -> dict[str, str]:
     handoff = Handoff.of(span.session, span.ref, current_person() if is_local else None)
     handoff = handoff._replace(kanban_task=os.environ.get(KANBAN_TASK) or None)
     state.of(span.recorder).handoffs.put(span.span_id, handoff)
-    return {TRACEPARENT: _traceparent(span), HANDOFF: handoff.encode()}
+    return _trace_variables(span) | {HANDOFF: handoff.encode()}
 
 
-def _traceparent(span: OpenSpan) -> str:
-    return format_traceparent(span.ref, span.recorder.sample_ratio)
+def _trace_variables(span: OpenSpan) -> dict[str, str]:
+    context = span.recorder.context_of(span.session.trace_id)
+    variables = {TRACEPARENT: format_traceparent(span.ref, context)}
+    # An inherited state that belongs to another trace is emptied.
+    if context.state or _TRACESTATE in os.environ:
+        variables[_TRACESTATE] = context.state or ""
+    return variables
 
 
 def _reaches(*tools: str) -> Callable[["Settings"], bool]:

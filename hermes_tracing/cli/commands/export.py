@@ -15,6 +15,7 @@ from hermes_tracing.config.reading import read_home_config
 from hermes_tracing.config.settings import Settings
 from hermes_tracing.doctor.advice import command_line, left_out_by_sampler, nowhere_to_send
 from hermes_tracing.export import install_command, missing_packages
+from hermes_tracing.export.packages import why_sdk_fails
 from hermes_tracing.export.sender import Report
 from hermes_tracing.model.spans import Span
 from hermes_tracing.recording.collect import collect, collect_for_command
@@ -64,6 +65,8 @@ def _write(folder: Folder, settings: Settings, name: str) -> int:
     path = None if name == "-" else _output_path(folder, name)
     if missing_packages(Settings()):
         raise CommandError(f"writing OTLP needs the OpenTelemetry packages. Run `{install_command()}`.")
+    if problem := why_sdk_fails():
+        raise CommandError(f"{problem}.")
     from hermes_tracing.export.span_encoding import encode_json
 
     try:

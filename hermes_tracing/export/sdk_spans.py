@@ -1,0 +1,65 @@
+"""Turn stored spans into the SDK's spans.
+
+They are built directly, without a TracerProvider. A provider would apply this process's samplers and limits,
+so a span that is sent again could differ from the original.
+"""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags, TraceState
+
+from hermes_tracing.config.settings import Settings
+from hermes_tracing.export.outgoing import outgoing_attributes
+from hermes_tracing.model import names
+from hermes_tracing.model.spans import TRACE_STATE, Span
+
+_SAMPLED = TraceFlags(TraceFlags.SAMPLED)
+_ERROR = Status(StatusCode.ERROR)
+_UNSET = Status(StatusCode.UNSET)
+
+
+class _StoredResource(Resource):
+    """The encoder hashes the resource of every span, and the SDK works the hash out anew each time."""
+
+    @cached_property
+    def _hash(self) -> int:
+        return super().__hash__()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+
+def to_sdk(spans: Iterable[Span], settings: Settings) -> list[ReadableSpan]:
+    origins: dict[tuple[int, object], tuple[Resource, InstrumentationScope]] = {}
+    converted = []
+    for span in spans:
+        session_type = span.attributes.get(names.SESSION_TYPE)
+        if (key := (id(span.source), session_type)) not in origins:
+            scope = InstrumentationScope("hermes_tracing", span.source.version)
+            origins[key] = _StoredResource(span.source.resource_for(session_type)), scope
+        resource, scope = origins[key]
+        state = TraceState.from_header([text]) if (text := span.attributes.get(TRACE_STATE)) else None
+        converted.append(
+            ReadableSpan(
+                name=span.name,
+                context=_context(span.trace_id, span.span_id, state),
+                parent=_context(span.trace_id, span.parent_span_id) if span.parent_span_id else None,
+                resource=resource,
+                attributes=outgoing_attributes(span, settings),
+                links=[Link(_context(*link)) for link in span.links],
+                kind=SpanKind.CLIENT if span.operation == names.CHAT else SpanKind.INTERNAL,
+                status=_ERROR if span.error_type else _UNSET,
+                start_time=span.start_ns,
+                end_time=span.end_ns,
+                instrumentation_scope=scope,
+            )
+        )
+    return converted
+
+
+def _context(trace_id: str, span_id: str, state: TraceState | None = None) -> SpanContext:
+    return SpanContext(int(trace_id, 16), int(span_id, 16), False, _SAMPLED, state)
