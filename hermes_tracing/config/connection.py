@@ -7,11 +7,11 @@ https://opentelemetry.io/docs/specs/otel/protocol/exporter/
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import SplitResult, urlsplit, urlunsplit
 
 from hermes_tracing.config import formats
 from hermes_tracing.config.formats import Format, amount, choice
-from hermes_tracing.config.table import Key, OtlpVariable, ProblemSource, SettingsReader, setting
+from hermes_tracing.config.table import Key, OtlpVariable, ProblemSource, SettingsReader, first, setting
 
 TRACES_PATH = "/v1/traces"
 METRICS_PATH = "/v1/metrics"
@@ -20,7 +20,10 @@ HTTP = "http/protobuf"
 GRPC = "grpc"
 
 _LONGEST_TIMEOUT_SECONDS = 3600
-_MILLISECONDS = amount(lambda n: n >= 0, "milliseconds, such as 10000", 0.001)
+# A smaller number was meant as seconds, which is how the Python SDK reads it.
+_MILLISECONDS = amount(lambda n: n == 0 or n >= 100, "milliseconds, at least 100, such as 10000", 0.001)
+_METRICS_VARIABLE = "OTEL_EXPORTER_OTLP_METRICS_"
+_PROTOCOL = choice(HTTP, GRPC)
 _SECONDS = amount(lambda n: n >= 0, "seconds, such as 10")
 
 
@@ -35,7 +38,7 @@ class Connection:
     """The complete URL."""
     endpoint_source: str | None = None
     """The key or variable that set the endpoint, or that switched sending off."""
-    protocol: str = _otlp_setting(HTTP, choice(HTTP, GRPC))
+    protocol: str = _otlp_setting(HTTP, _PROTOCOL)
     headers: Mapping[str, str] = _otlp_setting({}, formats.HEADERS)
     certificate: str | None = _otlp_setting(None, formats.FILE)
     client_certificate: str | None = _otlp_setting(None, formats.FILE)
@@ -49,6 +52,8 @@ class Connection:
 def read_connection(read: SettingsReader) -> dict[str, Any]:
     """The fields of ``Connection`` for the reader's signal."""
     values = read.table(Connection)
+    if read.signal == "METRICS":
+        values |= _for_another_server(read)
     values["endpoint"], values["endpoint_source"] = _endpoint(read, values.get("protocol", HTTP))
     values["network_variables"] = {
         name: value for name, value in read.environ.items() if name.lower().endswith(("_proxy", "_ca_bundle"))
@@ -60,6 +65,28 @@ def read_connection(read: SettingsReader) -> dict[str, Any]:
     if not 0 < values.get("timeout", Connection.timeout) < _LONGEST_TIMEOUT_SECONDS:
         values["timeout"] = _LONGEST_TIMEOUT_SECONDS
     return values
+
+
+def _for_another_server(read: SettingsReader) -> dict[str, Any]:
+    """If metrics have a server of their own, the settings that replace those meant for the spans' server."""
+    quiet = read.quiet()
+    own = quiet.variable(_METRICS_VARIABLE + "ENDPOINT", formats.GRPC_ADDRESS)
+    for_spans = first(
+        quiet.variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", formats.GRPC_ADDRESS),
+        quiet.variable("OTEL_EXPORTER_OTLP_ENDPOINT", formats.GRPC_ADDRESS),
+        quiet.key("endpoint", formats.GRPC_ADDRESS),
+    )
+    if not own or not for_spans or _parts(own)[:2] == _parts(for_spans)[:2]:
+        return {}
+    values = {"headers": read.variable(_METRICS_VARIABLE + "HEADERS", formats.HEADERS) or {}}
+    # Only an HTTP endpoint has a path.
+    if _parts(own).path.strip("/"):
+        values["protocol"] = read.variable(_METRICS_VARIABLE + "PROTOCOL", _PROTOCOL) or HTTP
+    return values
+
+
+def _parts(address: str) -> SplitResult:
+    return urlsplit(address if "://" in address else f"//{address}")
 
 
 def _endpoint(read: SettingsReader, protocol: str) -> tuple[str | None, str | None]:

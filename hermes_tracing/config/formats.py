@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from hermes_tracing.model.pricing import Price
-from hermes_tracing.model.values import clean_text
 
 
 class Format(NamedTuple):
@@ -15,6 +14,8 @@ class Format(NamedTuple):
 
     parse: Callable[[Any], Any]
     description: str
+    private: tuple[Any, str] | None = None
+    """For a privacy setting, the value that replaces a malformed one, and what that means."""
 
 
 def _text(value: object) -> str:
@@ -108,27 +109,32 @@ def _file(value: object) -> str:
     return os.path.expanduser(_text(value))
 
 
-def _list(value: object) -> list[str]:
+def _targets(value: object) -> tuple[str, ...]:
     items = value.split(",") if isinstance(value, str) else value
     if not isinstance(items, list):
         raise ValueError
-    return list(map(_text, items))
+    return tuple(map(choice("terminal", "execute_code", "mcp").parse, items))
 
 
-def _targets(value: object) -> tuple[str, ...]:
-    return tuple(map(choice("terminal", "execute_code", "mcp").parse, _list(value)))
+def _attribute_names(value: object) -> frozenset[str]:
+    """An empty item or a missing comma must not cost the other names their effect."""
+    items = [item for item in value if item is not None] if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise ValueError
+    return frozenset(re.findall(r"[^\s,;\[\]\"']+", " ".join(map(str, items)).lower()))
 
 
-def _prices(value: object) -> dict[str, Price]:
+def _mapping(value: object) -> Mapping[Any, Any]:
     if not isinstance(value, Mapping):
         raise ValueError
-    prices = {}
-    for model, given in value.items():
-        if not (isinstance(given, Mapping) and {"input", "output"} <= given.keys() <= set(Price._fields)):
-            raise ValueError
-        amounts = (given.get(kind, given["input"]) for kind in Price._fields)
-        prices[clean_text(str(model))] = Price._make(map(amount(lambda n: n >= 0, "").parse, amounts))
-    return prices
+    return value
+
+
+def _price(given: object) -> Price:
+    if not (isinstance(given, Mapping) and {"input", "output"} <= given.keys() <= set(Price._fields)):
+        raise ValueError
+    amounts = (given.get(kind, given["input"]) for kind in Price._fields)
+    return Price._make(map(amount(lambda n: n >= 0, "").parse, amounts))
 
 
 def _exports(value: object) -> bool:
@@ -148,16 +154,24 @@ FILE = Format(_file, "the path of a PEM file")
 URL = Format(_url, "a URL such as http://localhost:4318")
 JAEGER_URL = Format(_url, "a URL such as http://localhost:16686")
 GRPC_ADDRESS = Format(_grpc_address, "a URL such as http://localhost:4317")
-EXPORTER = Format(_exports, "otlp or none")
-CAPTURE_MODE = Format(_capture, "one of NO_CONTENT, SPAN_ONLY, EVENT_ONLY, SPAN_AND_EVENT, true, false")
-ATTRIBUTE_NAMES = Format(_list, "a list of attribute names")
-TARGETS = Format(_targets, "a list of any of terminal, execute_code, mcp")
+EXPORTER = Format(_exports, "otlp or none", (False, "nothing is sent"))
+CAPTURE_MODE = Format(
+    _capture,
+    "one of NO_CONTENT, SPAN_ONLY, EVENT_ONLY, SPAN_AND_EVENT, true, false",
+    (False, "no content is captured"),
+)
+TRAJECTORIES = choice("all", "existing", "off")._replace(private=("off", "no trajectory files are written"))
+ATTRIBUTE_NAMES = Format(
+    _attribute_names, "a list of attribute names", (frozenset("*"), "only the lineage attributes are sent")
+)
+TARGETS = Format(_targets, "a list of any of terminal, execute_code, mcp", ((), "the trace is not passed on"))
 PAIRS = Format(_pairs, "a mapping, or text such as name=value,other=value")
 HEADERS = Format(
     _headers, f"{PAIRS.description}, with values in plain ASCII text (in YAML, put numbers in quotes)"
 )
-PRICES = Format(
-    _prices,
-    "a mapping from each model to its input and output, and optionally its cache_read and cache_write, "
+PRICES = Format(_mapping, "a mapping from each model to its price")
+PRICE = Format(
+    _price,
+    "a mapping with input and output, and optionally cache_read and cache_write, "
     "each a plain number of US dollars for a million tokens",
 )

@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hermes_tracing.config.settings import Settings, read_settings
-from hermes_tracing.config.table import REFERENCE, Problem, ProblemSource
+from hermes_tracing.config.settings import Settings, most_private, read_settings
+from hermes_tracing.config.table import REFERENCE, Problem
 from hermes_tracing.hermes.home import PLUGIN_NAME, process_home
 
 MANAGED_FOLDER = "HERMES_MANAGED_DIR"
@@ -54,19 +54,21 @@ def read_home_config(home: Path) -> HomeConfig:
     """A file or value that cannot be used does not raise an error. It is listed in ``Settings.problems``."""
     environ = environment_of(home)
     problems = []
+    private, effect = most_private()
 
     def read(folder: Path) -> dict[Any, Any] | None:
         try:
             return parse_config(read_config_text(folder))
         except ConfigError as error:
-            problems.append(Problem(f"{folder / 'config.yaml'} is ignored: {error}.", ProblemSource.CONFIG))
+            problems.append(Problem(f"{folder / 'config.yaml'} is ignored: {error}.{effect}"))
             return None
 
     own, folder = read(home), _managed_folder(environ)
     managed = (read(folder) if folder else None) or {}
     values = _merged(own or {}, managed)
     settings = read_settings(_expand(values.get("tracing"), environ), environ, home)
-    settings = replace(settings, problems=(*problems, *settings.problems))
+    if problems:  # The file may have held privacy settings.
+        settings = replace(settings, **private, problems=(*problems, *settings.problems))
     managed_file = folder / "config.yaml" if folder else None
     return HomeConfig(settings, is_enabled(values), values, own is not None, managed, managed_file)
 
@@ -199,6 +201,8 @@ def _expand(value: object, environ: Mapping[str, str], depth: int = 0) -> object
     """Replace ``${NAME}`` as Hermes does in the rest of its config, so that secrets can stay in .env."""
     if isinstance(value, str):
         return REFERENCE.sub(lambda match: environ.get(match[1], match[0]), value)
+    if isinstance(value, list) and depth < 2:
+        return [_expand(item, environ, depth + 1) for item in value]
     if isinstance(value, dict) and depth < 2:
         return {key: _expand(item, environ, depth + 1) for key, item in value.items()}
     return value

@@ -3,17 +3,28 @@
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_tracing.config import formats
 from hermes_tracing.config.connection import Connection, read_connection
 from hermes_tracing.config.formats import BOOLEAN, COUNT, DAYS, TEXT, amount, choice
-from hermes_tracing.config.table import Key, Problem, ProblemSource, SettingsReader, Variable, first, setting
+from hermes_tracing.config.table import (
+    Key,
+    Problem,
+    ProblemSource,
+    SettingsReader,
+    Variable,
+    first,
+    setting,
+    until_corrected,
+)
 from hermes_tracing.model import names
 from hermes_tracing.model.pricing import Price
 from hermes_tracing.model.spans import Source
-from hermes_tracing.model.values import Attributes, clean_attributes
+from hermes_tracing.model.values import Attributes, clean_attributes, clean_text
 from hermes_tracing.util.text import printable
 from hermes_tracing.version import __version__
 
@@ -27,6 +38,14 @@ LINEAGE_ATTRIBUTES = (
     names.ROOT_ID,
     names.ORIGIN,
 )
+# Without the last two, it cannot tell one service's or one home's data from another's.
+_ALWAYS_SENT = (*LINEAGE_ATTRIBUTES, "service.name", "service.instance.id")
+# The keys whose default is not their most private value.
+_PRIVACY_KEYS = {
+    "trajectories": formats.TRAJECTORIES,
+    "propagate": formats.TARGETS,
+    "drop_attributes": formats.ATTRIBUTE_NAMES,
+}
 
 _SAMPLERS = [
     prefix + name for prefix in ("", "parentbased_") for name in ("always_on", "always_off", "traceidratio")
@@ -51,7 +70,7 @@ class Settings(Connection):
         Variable("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", COUNT),
     )
     jaeger_url: str = setting("http://localhost:16686", Key(formats.JAEGER_URL))
-    trajectories: str = setting("all", Key(choice("all", "existing", "off")))
+    trajectories: str = setting("all", Key(formats.TRAJECTORIES))
     capture_content: bool = setting(
         False,
         Variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", formats.CAPTURE_MODE),
@@ -63,7 +82,6 @@ class Settings(Connection):
     share_context: bool = setting(False, Key(BOOLEAN))
     propagate: tuple[str, ...] = setting(("terminal", "execute_code"), Key(formats.TARGETS))
     capture_people: bool = setting(False, Key(BOOLEAN))
-    prices: Mapping[str, Price] = setting({}, Key(formats.PRICES))
     spans_disabled: bool = setting(False, Variable("OTEL_SDK_DISABLED", BOOLEAN))
 
     # These need more than one value to work out, which ``read_settings`` does.
@@ -75,9 +93,14 @@ class Settings(Connection):
     exporter: Any = None
     """The ``SpanExporter`` that a program gave to ``instrument()``."""
     drop_attributes: frozenset[str] = frozenset()
+    """Names in lower case, in which ``*`` stands for any text."""
+    prices: Mapping[str, Price] = field(default_factory=dict)
     metrics: Metrics | None = None
     """``None`` unless metrics are switched on and have an endpoint."""
     problems: tuple[Problem, ...] = ()
+
+    def drops(self, attribute: str) -> bool:
+        return bool(self.drop_attributes) and _is_dropped(attribute, self.drop_attributes)
 
     def trace_url(self, trace_id: str) -> str:
         return f"{printable(self.jaeger_url).rstrip('/')}/trace/{trace_id}"
@@ -100,23 +123,37 @@ class Settings(Connection):
 def read_settings(section: object, environ: Mapping[str, str], folder: Path = Path()) -> Settings:
     """Relative paths in the section start from ``folder``."""
     read = SettingsReader(section if isinstance(section, Mapping) else {}, environ, folder)
-    if section is not None and not isinstance(section, Mapping):
-        read.report("tracing is ignored: it must be a section of `name: value` lines.")
     values = read.table(Settings) | read_connection(read)
     values["service_name"], values["resource_attributes"] = _resource(read)
     sampler = read.value("sampler", Variable("OTEL_TRACES_SAMPLER", _SAMPLER), Key(_SAMPLER))
     values["sample_ratio"] = _sample_ratio(read, sampler)
     values["follows_parent"] = str(sampler).startswith("parentbased_")
     values["drop_attributes"] = _drop_attributes(read)
+    values["prices"] = _prices(read)
     read.variable(ATTRIBUTE_LIMIT, COUNT)
     if read.variable("OTEL_CONFIG_FILE", TEXT):
         message = "OTEL_CONFIG_FILE is ignored: only config.yaml and the other variables are read."
         read.report(message, ProblemSource.VARIABLE)
     values["metrics"] = _metrics(read)
     if isinstance(section, Mapping):
-        read.problems += [Problem(_unknown(str(key), read.known)) for key in section if key not in read.known]
+        for key in section:
+            if key not in read.known:
+                values |= _unknown_key(read, str(key))
+    elif section is not None:
+        private, effect = most_private()
+        read.report(f"tracing is ignored: it must be a section of `name: value` lines.{effect}")
+        values |= private
     # The general settings are read once for each signal.
     return Settings(**values, problems=tuple(dict.fromkeys(read.problems)))
+
+
+def most_private(*keys: str) -> tuple[dict[str, Any], str]:
+    """The values for privacy keys, or all of them, that cannot be read, and a sentence that says so."""
+    found = {
+        key: each.private for key, each in _PRIVACY_KEYS.items() if each.private and key in (keys or [key])
+    }
+    effect = until_corrected(*(effect for _, effect in found.values()))
+    return {key: value for key, (value, _) in found.items()}, effect
 
 
 def _resource(read: SettingsReader) -> tuple[str, Attributes]:
@@ -143,7 +180,8 @@ def _metrics(read: SettingsReader) -> Metrics | None:
         "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE", choice("cumulative", "delta", "lowmemory")
     )
     interval = read.variable(
-        "OTEL_METRIC_EXPORT_INTERVAL", amount(lambda n: 0 < n < 1e9, "milliseconds, such as 60000", 0.001)
+        "OTEL_METRIC_EXPORT_INTERVAL",
+        amount(lambda n: 100 <= n < 1e9, "milliseconds, at least 100, such as 60000", 0.001),
     )
     if not connection.endpoint:
         if configured:
@@ -153,12 +191,27 @@ def _metrics(read: SettingsReader) -> Metrics | None:
 
 
 def _drop_attributes(read: SettingsReader) -> frozenset[str]:
-    listed = frozenset(read.key("drop_attributes", formats.ATTRIBUTE_NAMES) or ())
-    for name in sorted(listed.intersection(LINEAGE_ATTRIBUTES)):
-        read.report(f"{name} in tracing.drop_attributes is ignored: the lineage is always sent.")
-    if any("*" in name for name in listed):
-        read.report("A name with * in tracing.drop_attributes is ignored: list each attribute in full.")
-    return listed.difference(LINEAGE_ATTRIBUTES)
+    listed: frozenset[str] = read.key("drop_attributes", formats.ATTRIBUTE_NAMES) or frozenset()
+    for name in sorted(listed.intersection(_ALWAYS_SENT)):
+        what = "the lineage" if name in LINEAGE_ATTRIBUTES else "it"
+        read.report(f"{name} in tracing.drop_attributes is ignored: {what} is always sent.")
+    return listed.difference(_ALWAYS_SENT)
+
+
+@lru_cache(maxsize=1024)
+def _is_dropped(attribute: str, patterns: frozenset[str]) -> bool:
+    return attribute not in _ALWAYS_SENT and any(fnmatchcase(attribute.lower(), each) for each in patterns)
+
+
+def _prices(read: SettingsReader) -> dict[str, Price]:
+    listed = {
+        clean_text(str(model)): given for model, given in (read.key("prices", formats.PRICES) or {}).items()
+    }
+    prices = {
+        model: read.parse(f"The entry for {model[:80]} in tracing.prices", given or {}, formats.PRICE)
+        for model, given in listed.items()
+    }
+    return {model: price for model, price in prices.items() if price}
 
 
 def _sample_ratio(read: SettingsReader, sampler: str | None) -> float:
@@ -177,9 +230,14 @@ def _sample_ratio(read: SettingsReader, sampler: str | None) -> float:
     return 0.0 if sampler.endswith("always_off") else 1.0
 
 
-def _unknown(key: str, known: set[str]) -> str:
+def _unknown_key(read: SettingsReader, key: str) -> dict[str, Any]:
+    """Report it. If it is a misspelt privacy key, return that key's most private value."""
     from difflib import get_close_matches
 
-    close = get_close_matches(key.lower(), known, n=1)
-    hint = f"Did you mean tracing.{close[0]}?" if close else f"The settings are {', '.join(sorted(known))}."
-    return f"tracing.{key[:60]} is not a setting. {hint}"
+    close = get_close_matches(key.lower(), read.known, n=1)
+    hint = (
+        f"Did you mean tracing.{close[0]}?" if close else f"The settings are {', '.join(sorted(read.known))}."
+    )
+    private, effect = most_private(*close) if get_close_matches(key.lower(), close, cutoff=0.8) else ({}, "")
+    read.report(f"tracing.{key[:60]} is not a setting. {hint}{effect}")
+    return private

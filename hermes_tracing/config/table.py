@@ -1,7 +1,7 @@
 """Declare settings as the fields of a dataclass, and read them from a ``tracing:`` section and the variables.
 
-A variable wins over a key. A value that cannot be used is ignored, and listed as a problem. The messages
-never quote a value, because it may be a misplaced secret.
+A variable wins over a key. A value that cannot be used is ignored, and listed as a problem. A privacy
+setting then takes its most private value. The messages never quote a value, which may be a misplaced secret.
 """
 
 import re
@@ -11,7 +11,7 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from hermes_tracing.config.formats import FILE, Format
+from hermes_tracing.config.formats import FILE, PRICES, Format
 
 REFERENCE = re.compile(r"\$\{([^}]+)}")
 
@@ -69,6 +69,10 @@ class SettingsReader:
         self.known: set[str] = set()
         self.problems: list[Problem] = []
 
+    def quiet(self) -> "SettingsReader":
+        """A reader of the same settings whose problems are not reported."""
+        return SettingsReader(self._section, self.environ, self._folder)
+
     def table(self, settings: Any) -> dict[str, Any]:
         """The values that are given for the fields of this class that were declared with ``setting``."""
         found = {
@@ -86,16 +90,17 @@ class SettingsReader:
     def key(self, key: str, value_format: Format) -> Any:
         self.known.add(key)
         value = self._section.get(key)
-        texts = value.values() if isinstance(value, Mapping) else [value]
-        for text in texts:
+        texts = (
+            value.values() if isinstance(value, Mapping) else value if isinstance(value, list) else [value]
+        )
+        for text in () if value_format is PRICES else texts:  # Each price is checked by itself.
             if isinstance(text, str) and (unset := REFERENCE.search(text)):
-                self.report(f"tracing.{key} is ignored: it uses {unset[0]}, which is not set.")
-                return None
-        value = self._parse(f"tracing.{key}", value, value_format, ProblemSource.CONFIG)
+                return self._reject(f"tracing.{key}", f"it uses {unset[0]}, which is not set", value_format)
+        value = self.parse(f"tracing.{key}", value, value_format)
         return str(self._folder / value) if value and value_format is FILE else value
 
     def variable(self, name: str, value_format: Format) -> Any:
-        return self._parse(name, self.environ.get(name), value_format, ProblemSource.VARIABLE)
+        return self.parse(name, self.environ.get(name), value_format, ProblemSource.VARIABLE)
 
     def _value_in(self, place: Place, name: str) -> Any:
         if isinstance(place, Key):
@@ -105,14 +110,26 @@ class SettingsReader:
         general = self.variable(f"OTEL_EXPORTER_OTLP_{name.upper()}", place.format)
         return first(self.variable(f"OTEL_EXPORTER_OTLP_{self.signal}_{name.upper()}", place.format), general)
 
-    def _parse(self, name: str, value: object, value_format: Format, source: ProblemSource) -> Any:
+    def parse(
+        self, name: str, value: object, value_format: Format, source: ProblemSource = ProblemSource.CONFIG
+    ) -> Any:
         if value is None or (isinstance(value, str) and not value.strip()):
             return None
         try:
             return value_format.parse(value)
         except ValueError:
-            self.report(f"{name} is ignored: it must be {value_format.description}.", source)
-            return None
+            return self._reject(name, f"it must be {value_format.description}", value_format, source)
+
+    def _reject(
+        self, name: str, reason: str, value_format: Format, source: ProblemSource = ProblemSource.CONFIG
+    ) -> Any:
+        value, effect = value_format.private or (None, "")
+        self.report(f"{name} is ignored: {reason}.{until_corrected(effect)}", source)
+        return value
+
+
+def until_corrected(*effects: str) -> str:
+    return f" Until it is corrected, {'; '.join(effects)}." if any(effects) else ""
 
 
 def first(*values: Any) -> Any:

@@ -1,10 +1,13 @@
-"""Which of a stored span's attributes leave the machine, and how long they may be."""
+"""Which attributes of a span, a resource or a metric leave the machine, and how long they may be."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
+from operator import add
 
 from hermes_tracing.config.settings import LINEAGE_ATTRIBUTES, Settings
 from hermes_tracing.model import local_names, names
+from hermes_tracing.model.metrics import Point
 from hermes_tracing.model.spans import Span
 from hermes_tracing.model.values import Attributes, fit_json
 from hermes_tracing.quirks import quirks_of
@@ -16,13 +19,37 @@ _JSON_ATTRIBUTES = (
     names.TOOL_ARGUMENTS,
     names.TOOL_RESULT,
 )
+# The attribute whose value follows the operation in a span's name. The other names hold only the lineage.
+_IN_NAME = {names.CHAT: names.REQUEST_MODEL, names.TOOL: names.TOOL_NAME}
+
+
+def outgoing_name(span: Span, settings: Settings) -> str:
+    attribute = _IN_NAME.get(span.operation)
+    return span.operation if attribute and settings.drops(attribute) else span.name
+
+
+def without_dropped(attributes: Attributes, settings: Settings) -> Attributes:
+    return {name: value for name, value in attributes.items() if not settings.drops(name)}
+
+
+def outgoing_points(points: Iterable[Point], settings: Settings) -> list[Point]:
+    """Series that differ only in dropped labels are added up, since a back end keeps one value for each."""
+    merged: dict[object, Point] = {}
+    for point in points:
+        labels = without_dropped(point.labels, settings)
+        key = point.metric.name, frozenset(labels.items())
+        value, start_ns = point.value, point.start_ns
+        if same := merged.get(key):
+            value, start_ns = list(map(add, same.value, value)), min(same.start_ns, start_ns)
+        merged[key] = Point(point.metric, labels, value, start_ns)
+    return list(merged.values())
 
 
 def outgoing_attributes(span: Span, settings: Settings) -> Attributes:
     attributes = {
         name: value
         for name, value in span.attributes.items()
-        if not name.startswith(local_names.PREFIX) and name not in settings.drop_attributes
+        if not name.startswith(local_names.PREFIX) and not settings.drops(name)
     }
     limit = settings.value_length_limit
     if limit is None or quirks_of(span.source.version).ignores_value_length_limit:

@@ -153,7 +153,7 @@ def test_a_price_that_cannot_be_used_is_named(home, traced, price):
     traced.turn(traced.session("s", 1), 1, chat())
     (home.path / "config.yaml").write_text(f"tracing: {{prices: {{m: {price}}}}}")
     output = home.run("usage")
-    assert "tracing.prices is ignored: it must be" in output.err and "$0.5000" in output.out
+    assert "m in tracing.prices is ignored: it must be" in output.err and "$0.5000" in output.out
 
 
 def test_a_subscription_reads_included(home, traced):

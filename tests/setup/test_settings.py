@@ -56,21 +56,19 @@ MALFORMED_VARIABLES = {
             "CLIENT_CERTIFICATE": "a\nSECRET",
             "CLIENT_KEY": "a\nSECRET",
             "COMPRESSION": "1",
-            "TIMEOUT": "-1",
+            "TIMEOUT": "10",
             "INSECURE": "yes",
         }.items()
     },
     "OTEL_RESOURCE_ATTRIBUTES": "a=1,SECRET",
     "OTEL_TRACES_SAMPLER": "jaeger_remote",
     "OTEL_TRACES_SAMPLER_ARG": "nan",
-    "OTEL_TRACES_EXPORTER": "otpl",
     "OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "-1",
     "OTEL_SPAN_ATTRIBUTE_VALUE_LENGTH_LIMIT": "2k",
     "OTEL_SDK_DISABLED": "1",
-    CAPTURE: "SECRET",
 }
 ALL_KEYS = [*KEYS, "client_key", "sampler", "sampler_arg"]
-ALL_VARIABLES = [*MALFORMED_VARIABLES, "OTEL_SERVICE_NAME"]
+ALL_VARIABLES = [*MALFORMED_VARIABLES, "OTEL_SERVICE_NAME", "OTEL_TRACES_EXPORTER", CAPTURE]
 
 
 def valid(section=None, **environ):
@@ -95,7 +93,8 @@ def test_each_key_is_read_and_a_malformed_one_is_named_but_not_quoted(key):
     assert problem.startswith(f"tracing.{key} is ignored: it must be ")
     assert problem.source is ProblemSource.CONFIG
     assert "SECRET" not in problem
-    assert replace(settings, problems=()) == Settings()
+    private = {"trajectories": "off", "drop_attributes": {"*"}}
+    assert replace(settings, problems=()) == Settings(**{key: private[key]} if key in private else {})
 
 
 @pytest.mark.parametrize("suffix", OTLP_VARIABLES)
@@ -192,7 +191,7 @@ def test_the_sdk_can_be_disabled():
         ({7: "a"}, "The settings are capture_content, capture_people, certificate, "),
         (True, "tracing is ignored: it must be a section"),
         ({"drop_attributes": ["session.type"]}, "the lineage is always sent"),
-        ({"drop_attributes": ["gen_ai.*"]}, "list each attribute in full"),
+        ({"drop_attributes": ["service.name"]}, "it is always sent"),
         ({"metrics": True}, "it needs tracing.endpoint"),
         ({"client_key": "a"}, "it needs tracing.client_certificate"),
         ({"sampler_arg": 0.1}, "it needs the sampler traceidratio"),
@@ -343,3 +342,87 @@ def test_each_signal_has_its_own_variables_and_a_shared_mistake_is_named_once():
     assert (settings.protocol, settings.headers) == ("http/protobuf", {"a": "1"})
     assert (connection.protocol, connection.headers, is_delta, interval) == ("grpc", {"b": "2"}, True, 0.5)
     assert len(settings.problems) == 1
+
+
+@pytest.mark.parametrize(
+    ("section", "environ", "private"),
+    [
+        ({"trajectories": "none"}, {}, {"trajectories": "off"}),
+        ({"trajectories": "${NOT_SET}"}, {}, {"trajectories": "off"}),
+        ({"trajectory": "off"}, {}, {"trajectories": "off"}),
+        ({"propagate": False}, {}, {"propagate": ()}),
+        ({"propagate": ["terminal", "shell"]}, {}, {"propagate": ()}),
+        ({"drop_attributes": [{"server.address": None}]}, {}, {"drop_attributes": {"*"}}),
+        ({"drop_attributes": ["${NOT_SET}"]}, {}, {"drop_attributes": {"*"}}),
+        ({"drop-attribute": ["server.address"]}, {}, {"drop_attributes": {"*"}}),
+        ({"capture_content": True}, {CAPTURE: "never"}, {}),
+        (
+            {"endpoint": "http://a"},
+            {"OTEL_TRACES_EXPORTER": "off"},
+            {"endpoint_source": "OTEL_TRACES_EXPORTER"},
+        ),
+        (False, {}, {"trajectories": "off", "propagate": (), "drop_attributes": {"*"}}),
+    ],
+)
+def test_a_malformed_privacy_setting_gives_the_private_behaviour_and_says_so(section, environ, private):
+    settings = read_settings(section, environ)
+    (problem,) = settings.problems
+    assert "Until it is corrected, " in problem
+    assert replace(settings, problems=()) == Settings(**private)
+
+
+def test_a_file_that_cannot_be_read_gives_the_private_behaviour(home):
+    home.config.write_text("tracing:\n  drop_attributes: [server.address\n")
+    settings = read_home_config(home.path).settings
+    assert (settings.trajectories, settings.propagate) == ("off", ())
+    assert settings.drops("server.address") and not settings.drops("session.id")
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        ["server.address", "", None, "host.name"],
+        ["server.address host.name"],
+        "server.address,, Host.Name,",
+        "[server.address; host.name]",
+        ["*.address", "host.*"],
+    ],
+)
+def test_a_slip_in_drop_attributes_still_drops_every_name(written):
+    settings = valid({"drop_attributes": written})
+    assert settings.drops("server.address") and settings.drops("host.name")
+    assert not settings.drops("server.port")
+
+
+@pytest.mark.parametrize("bad", [{"input": "$3", "output": 1}, {"input": 1}, 3, None, "${NOT_SET}"])
+def test_one_bad_price_is_named_and_the_others_apply(bad):
+    settings = read_settings({"prices": {"odd": bad, "good": {"input": 1, "output": 2}}}, {})
+    assert settings.prices == {"good": (1, 2, 1, 1)}
+    (problem,) = settings.problems
+    assert problem.startswith("The entry for odd in tracing.prices is ignored")
+
+
+def test_an_interval_that_was_meant_as_seconds_is_named():
+    settings = read_settings(ON, {"OTEL_METRIC_EXPORT_INTERVAL": "30"})
+    assert settings.metrics.interval == 60
+    assert "must be milliseconds" in settings.problems[0]
+
+
+PROMETHEUS = "http://b:9090/api/v1/otlp/v1/metrics"
+
+
+@pytest.mark.parametrize(
+    ("environ", "protocol", "headers"),
+    [
+        ({"METRICS_ENDPOINT": PROMETHEUS}, "http/protobuf", {}),
+        ({"METRICS_ENDPOINT": PROMETHEUS, "HEADERS": "k=2", "PROTOCOL": "grpc"}, "http/protobuf", {}),
+        ({"METRICS_ENDPOINT": PROMETHEUS, "METRICS_HEADERS": "own=1"}, "http/protobuf", {"own": "1"}),
+        ({"METRICS_ENDPOINT": "http://a"}, "grpc", {}),
+        ({"METRICS_ENDPOINT": "b:4317"}, "grpc", {}),
+        ({"METRICS_ENDPOINT": "https://a"}, "grpc", {"key": "1"}),
+    ],
+)
+def test_another_server_for_metrics_gets_no_headers_or_protocol_of_the_spans(environ, protocol, headers):
+    section = {"endpoint": "https://a", "protocol": "grpc", "headers": {"key": "1"}, "metrics": True}
+    connection = valid(section, **{OTLP + name: value for name, value in environ.items()}).metrics.connection
+    assert (connection.protocol, connection.headers) == (protocol, headers)
