@@ -7,6 +7,7 @@ from hermes_tracing.hermes.transcripts import PROMPT
 from hermes_tracing.history.home import Home
 from hermes_tracing.history.rules.verdicts import BRANCH
 from hermes_tracing.history.transcript import Transcript
+from hermes_tracing.masking.messages import masked
 from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.query.sessions import SessionView
 
@@ -14,16 +15,18 @@ _CONTINUATIONS_SEARCHED = 20
 
 
 def caption(home: Home, session: SessionView) -> str | None:
-    """Its job's name, its title, or else its first prompt, which for a subagent is its goal."""
+    """Its job's name, its title, or else its first prompt, which for a subagent is its goal. Masked."""
     if session.type == SessionType.CRON and session.job and session.job.name:
         return session.job.name
     begins_with_a_copy = session.type == SessionType.COMPRESSION_SPLIT or session.lineage.trigger == BRANCH
     if session.title or begins_with_a_copy:
         return session.title
-    return first_prompt(home, session)
+    prompt: str | None = masked(first_prompt(home, session))
+    return prompt
 
 
 def first_prompt(home: Home, session: SessionView) -> str | None:
+    """Not masked."""
     with suppress(StateDbError):
         if home.why_hidden(session.id):
             return None

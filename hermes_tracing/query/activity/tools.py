@@ -73,7 +73,8 @@ def tools(homes: Sequence[Home], filters: Filters) -> list[ToolTotal]:
             totals[tool].failures += failures
     for tool, total in totals.items():
         total.tool = tool
-    chosen = [total for total in totals.values() if filters.tool in (None, total.tool)]
+    wanted = filters.tool and filters.tool.casefold()
+    chosen = [total for total in totals.values() if wanted in (None, total.tool.casefold())]
     return sorted(chosen, key=lambda total: (-total.calls, total.tool))
 
 
