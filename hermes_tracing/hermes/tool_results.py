@@ -4,8 +4,9 @@ import json
 import re
 from typing import Any
 
+from hermes_tracing.masking.names import is_plain_name
 from hermes_tracing.model import names
-from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes
+from hermes_tracing.model.values import Attributes
 
 _EDITING_TOOLS = ("skill_manage", "memory")
 _DESCRIBED_TOOLS = (*_EDITING_TOOLS, "skill_view")
@@ -13,7 +14,13 @@ _BRIDGE_TOOL = "tool_call"
 _BATCH = "batch"
 # The longest array that a span may hold. Hermes refuses a call with more than 20 operations.
 _MAX_OPERATIONS = 32
-_LABEL = re.compile(r"[a-z_]{1,32}")
+_SKILL_ACTIONS = ("create", "patch", "edit", "delete", "write_file", "remove_file")
+_MEMORY_ACTIONS = ("add", "replace", "patch", "remove", "read")
+_MEMORY_TARGETS = ("memory", "user")
+# A skill may be named with its plugin, as in "plugin:skill", or with the folders of its category.
+_SKILL_NAME = re.compile(r"(?:[\w-]{1,64}:)?(?:\w[\w.-]{0,63}/){0,3}\w[\w.+-]{0,63}")
+# Providers make these ids, and they are random, so only their shape can be checked.
+_CALL_ID = re.compile(r"(?!.*://)[\w.:|=+/#$-]+")
 _TOOL_NAME = re.compile(r"[\w.:-]{1,64}")
 _FAILURE_HINT = re.compile(
     r'"(?:success": ?false|error": ?+(?!null)|exit_code": ?[-1-9]|status": ?"(?:int|can))'
@@ -59,7 +66,12 @@ def unwrap_call(tool: str, arguments: object) -> tuple[str, object]:
 
 def safe_tool_name(name: object) -> str:
     """A model can put any text in place of a tool's name, and that text counts as content."""
-    return name if isinstance(name, str) and _TOOL_NAME.fullmatch(name) else "unknown"
+    return str(name) if is_plain_name(name, _TOOL_NAME) else "unknown"
+
+
+def safe_skill_name(name: object) -> str | None:
+    """``None`` for any other text that a model put in place of a skill's name, such as a URL or a key."""
+    return str(name) if is_plain_name(name, _SKILL_NAME) else None
 
 
 def operations_of(arguments: dict[str, Any]) -> list[dict[str, Any]]:
@@ -71,19 +83,25 @@ def describe_call(tool: str, call_id: str | None, arguments: object) -> Attribut
     """The attributes that are known when a tool call starts.
 
     Arguments count as content, so only skill names, actions and the memory target are taken from them.
+    The model chooses all of these, so each is checked.
     """
-    attributes: Attributes = {names.OPERATION: names.TOOL, names.TOOL_NAME: tool, names.TOOL_CALL_ID: call_id}
+    attributes: Attributes = {
+        names.OPERATION: names.TOOL,
+        names.TOOL_NAME: safe_tool_name(tool),
+        names.TOOL_CALL_ID: call_id if _CALL_ID.fullmatch(str(call_id)) else None,
+    }
     if tool not in _DESCRIBED_TOOLS:
         return attributes
     given = parse_arguments(arguments)
     if tool == "skill_manage" and (operations := operations_of(given)):
         return attributes | _describe_operations(operations, given.get("name"))
-    action = "view" if tool == "skill_view" else _BATCH if given.get("operations") else given.get("action")
-    attributes[names.TOOL_ACTION] = label(action)
+    action = _one_of(_MEMORY_ACTIONS if tool == "memory" else _SKILL_ACTIONS, given.get("action"))
+    action = "view" if tool == "skill_view" else _BATCH if given.get("operations") else action
+    attributes[names.TOOL_ACTION] = action
     if tool == "memory":
-        attributes[names.MEMORY_TARGET] = label(given.get("target") or "memory")
-    elif isinstance(given.get("name"), str):
-        attributes[names.SKILL_NAME] = _skill_name(given["name"])
+        attributes[names.MEMORY_TARGET] = _one_of(_MEMORY_TARGETS, given.get("target") or "memory")
+    else:
+        attributes[names.SKILL_NAME] = safe_skill_name(given.get("name"))
     return attributes
 
 
@@ -91,8 +109,8 @@ def _describe_operations(operations: list[dict[str, Any]], default_name: object)
     """Describe the form of ``skill_manage`` from 0.22, in which one call can edit several skills."""
     entries = operations[:_MAX_OPERATIONS]
     # An invalid name or action becomes "", which keeps the two arrays aligned.
-    skills = [_skill_name(entry.get("name") or default_name) for entry in entries]
-    actions = [label(entry.get("action")) or "" for entry in entries]
+    skills = [safe_skill_name(entry.get("name") or default_name) or "" for entry in entries]
+    actions = [_one_of(_SKILL_ACTIONS, entry.get("action")) or "" for entry in entries]
     return {
         names.SKILL_NAMES: skills,
         names.SKILL_ACTIONS: actions,
@@ -171,10 +189,5 @@ def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value] if isinstance(value, dict) else []
 
 
-def _skill_name(value: object) -> str:
-    return value[:MAX_NAME_BYTES] if isinstance(value, str) else ""
-
-
-def label(value: object) -> str | None:
-    """The value if it is a plain word. Anything else might be content."""
-    return value if isinstance(value, str) and _LABEL.fullmatch(value) else None
+def _one_of(choices: tuple[str, ...], value: object) -> str | None:
+    return str(value) if value in choices else None

@@ -6,7 +6,7 @@ from typing import Any
 from hermes_tracing.capture.models import content
 from hermes_tracing.capture.tools import started_work
 from hermes_tracing.hermes.edited_files import describe_edit
-from hermes_tracing.hermes.tool_results import describe_call, describe_result, safe_tool_name, unwrap_call
+from hermes_tracing.hermes.tool_results import describe_call, describe_result, unwrap_call
 from hermes_tracing.model import names
 from hermes_tracing.model.edits import edited_skill
 from hermes_tracing.recording.recorder import OpenSpan
@@ -20,7 +20,7 @@ def start(parent: OpenSpan, tool: str, call_id: str | None, arguments: object) -
     if parent.recorder.settings.capture_content:
         with guard:
             attributes |= content.of_tool_arguments(arguments)
-    return parent.child(f"{names.TOOL} {tool}", attributes)
+    return parent.child(f"{names.TOOL} {attributes[names.TOOL_NAME]}", attributes)
 
 
 def end(
@@ -64,4 +64,4 @@ def record_rejected(parent: OpenSpan, agent: Any, response: Any, accepted_ids: C
     for call in reply.tool_calls or ():
         if call.id not in accepted_ids:
             tool, arguments = unwrap_call(call.name, call.arguments)
-            record_unrun(parent, safe_tool_name(tool), call.id, arguments)
+            record_unrun(parent, tool, call.id, arguments)

@@ -1,0 +1,28 @@
+"""Decide whether text that a model gave as a name may be recorded as one."""
+
+import re
+from functools import lru_cache
+
+from hermes_tracing.masking.shapes import looks_random
+from hermes_tracing.masking.text import redact
+
+# Shorter words, such as "ffmpeg2mp4", often look random although they are not.
+_LONG_WORD = re.compile(r"[A-Za-z0-9]{12,}")
+
+
+def is_plain_name(value: object, shape: re.Pattern[str]) -> bool:
+    """Whether it has the shape, and holds neither a known kind of secret nor a random string."""
+    return isinstance(value, str) and bool(shape.fullmatch(value)) and not _may_hold_secret(value)
+
+
+def safe_model_name(name: object) -> str | None:
+    """An agent can choose the model of a job or a task. Real names may be random, so this only masks."""
+    return _redacted(name) if isinstance(name, str) else None
+
+
+_redacted = lru_cache(maxsize=128)(redact)
+
+
+@lru_cache(maxsize=1024)
+def _may_hold_secret(name: str) -> bool:
+    return redact(name) != name or any(map(looks_random, _LONG_WORD.findall(name)))
