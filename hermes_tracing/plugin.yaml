@@ -16,4 +16,5 @@ provides_middleware:
 python_dependencies:
   - opentelemetry-api>=1.39.1,<2
   - opentelemetry-sdk>=1.39.1,<2
-  - opentelemetry-exporter-otlp>=1.39.1,<2
+  - opentelemetry-exporter-otlp>=1.39.1,<2; platform_machine != 'ARM64'
+  - opentelemetry-exporter-otlp-proto-http>=1.39.1,<2; platform_machine == 'ARM64'
