@@ -5,9 +5,9 @@ from functools import lru_cache
 from pathlib import Path
 
 from hermes_tracing.hermes.home import path_of
-from hermes_tracing.hermes.tool_results import parse_arguments
+from hermes_tracing.hermes.tool_results import parse_arguments, safe_skill_name
 from hermes_tracing.model import names
-from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes
+from hermes_tracing.model.values import Attributes
 
 # Each tool's action, and the arguments that can name a file. A shell command has no action, because we
 # cannot tell whether it changed the file.
@@ -67,4 +67,4 @@ def _skill_of(path: str) -> str | None:
     folders = folders[: ends[0]] if ends else folders
     if not (folders and (ends or "." in file)) or folders[0].startswith(".") or "*" in folders[-1]:
         return None
-    return folders[-1][:MAX_NAME_BYTES]
+    return safe_skill_name(folders[-1])
