@@ -10,6 +10,7 @@ from hermes_tracing.model.values import Attributes
 
 # Attributes that spans do not have.
 TURN_OUTCOME = "hermes.turn.outcome"
+RUN_OUTCOME = "hermes.cron.outcome"
 EDIT_TARGET = "hermes.edit.target"
 LOSS_REASON = "hermes.export.loss_reason"
 TOKEN_MODALITY = "gen_ai.token.modality"
@@ -70,10 +71,11 @@ TOKENS = {
 CALL_DURATION = _duration("client.inference", "How long model calls took", 0.01)
 TOOL_DURATION = _duration("execute_tool", "How long tool calls took", 0.01)
 TURN_DURATION = _duration("invoke_agent", "How long turns took", 0.1)
-COST = _define("hermes.cost.usd", MetricKind.COUNTER, "{USD}", "The estimated cost of model calls")
+COST = _define("hermes.cost.usd", MetricKind.COUNTER, "{USD}", "The cost of model calls")
 UNPRICED_CALLS = _define("hermes.calls.unpriced", MetricKind.COUNTER, "{call}", "Model calls of unknown cost")
 SESSIONS = _define("hermes.sessions.started", MetricKind.COUNTER, "{session}", "New sessions")
 TURNS = _define("hermes.turns", MetricKind.COUNTER, "{turn}", "Turns that have ended")
+RUNS = _define("hermes.cron.runs", MetricKind.COUNTER, "{run}", "Runs of cron jobs that have ended")
 EDITS = _define("hermes.edits", MetricKind.COUNTER, "{edit}", "Changes to skills and memories")
 LOST = _define("hermes.export.lost", MetricKind.COUNTER, "{span}", "Spans that were dropped or refused")
 BACKLOG = _define("hermes.export.backlog", MetricKind.GAUGE, "{span}", "Spans that are waiting to be sent")

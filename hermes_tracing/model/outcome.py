@@ -6,6 +6,8 @@ from hermes_tracing.model import names
 
 INTERRUPTIONS = (names.INTERRUPTED, names.PROCESS_ENDED)
 """The values of ``error.type`` that mean that a turn was stopped. With any other, it failed."""
+TIMED_OUT = "timeout"
+"""The ``error.type`` of a turn or a cron run that Hermes stopped because it took too long."""
 
 
 class Outcome(StrEnum):

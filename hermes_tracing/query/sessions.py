@@ -10,6 +10,7 @@ from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.history.home import Home, Named
 from hermes_tracing.model.lineage import Lineage
 from hermes_tracing.model.outcome import Outcome
+from hermes_tracing.model.runs import RUN_FAILED
 from hermes_tracing.model.spend import TURN_PURPOSE, Spend, add_up
 from hermes_tracing.model.values import Json
 from hermes_tracing.query.filters import Filters, status_now
@@ -17,11 +18,18 @@ from hermes_tracing.query.forms import Total, named_json
 from hermes_tracing.query.running import Activity, activity_of
 from hermes_tracing.query.spend.charges import SUMS, charges
 from hermes_tracing.query.sql import Sql, all_of
+from hermes_tracing.store.reading.runs import of_session
 from hermes_tracing.store.reading.sessions import COLUMNS, SessionRow
 from hermes_tracing.store.schema import CountedBy
 from hermes_tracing.util.progress import BATCH
 from hermes_tracing.util.times import iso_time
 
+# Hermes's record of a cron run outranks the run's turn, unless it gives no reason and the turn does.
+ERROR_TYPE = f"""CASE
+    WHEN {of_session("seq")} IS NULL THEN last_turn_error
+    WHEN {of_session("error_type")} = '{RUN_FAILED}' THEN coalesce(last_turn_error, '{RUN_FAILED}')
+    ELSE {of_session("error_type")}
+END"""
 _BY_MODEL = f"""
     SELECT model, sum(calls * (counted_by != {CountedBy.HERMES} AND purpose = '{TURN_PURPOSE}')),
            max(CASE WHEN counted_by != {CountedBy.HERMES} THEN nullif(person, '') END), {{sums}}
@@ -141,7 +149,7 @@ def select(
     # A running Hermes may have added a session since the families were linked. The next command shows it.
     # The plus signs keep SQLite from walking the indexes of all families and all start times.
     cursor = Sql(
-        f"""SELECT {{status}}, {COLUMNS} FROM sessions
+        f"""SELECT {{status}}, {ERROR_TYPE}, {COLUMNS} FROM sessions
             WHERE +family_id IS NOT NULL AND {{condition}} ORDER BY {{order}} LIMIT {{limit}}""",
         status=status_now(),
         condition=condition,
@@ -149,18 +157,24 @@ def select(
         limit=limit or -1,
     ).run(home.store)
     priced = charges(home)
-    while found := [(Outcome(status), SessionRow(*values)) for status, *values in cursor.fetchmany(BATCH)]:
-        titles = home.titles([row.id for _, row in found if row.has_row])
-        for status, row in found:
+    while batch := cursor.fetchmany(BATCH):
+        found = [(Outcome(status), error_type, SessionRow(*values)) for status, error_type, *values in batch]
+        titles = home.titles([row.id for *_, row in found if row.has_row])
+        for status, error_type, row in found:
             spent = Sql(_BY_MODEL, sums=SUMS, charges=priced, id=row.id).run(home.store)
             by_model = [
                 _ModelSpend(model, calls, person, Spend(*sums)) for model, calls, person, *sums in spent
             ]
-            yield _view(home, row, status, titles.get(row.id), by_model)
+            yield _view(home, row, status, error_type, titles.get(row.id), by_model)
 
 
 def _view(
-    home: Home, row: SessionRow, status: Outcome, title: str | None, by_model: list[_ModelSpend]
+    home: Home,
+    row: SessionRow,
+    status: Outcome,
+    error_type: str | None,
+    title: str | None,
+    by_model: list[_ModelSpend],
 ) -> SessionView:
     called = (each for each in by_model if each.traced_turn_calls)
     most_called = max(called, key=lambda each: each.traced_turn_calls, default=None)
@@ -186,7 +200,7 @@ def _view(
         review_kind=row.review_kind,
         model=(most_called.model or None) if most_called else row.recorded_model,
         status=status,
-        error_type=None if is_running else row.last_turn_error,
+        error_type=None if is_running else error_type,
         failed_turns=row.failed_turns,
         activity=activity_of(home.store, row.id) if is_running else None,
         file=home.files.path(os.fsdecode(row.file)) if row.file else None,

@@ -61,10 +61,11 @@ def _measure(span: Span, charge: Charge | None, prices: Mapping[str, Price]) -> 
         yield Point(metrics.SESSIONS, {}, [1])
     elif span.operation == names.TURN:
         yield Point(metrics.TURNS, {metrics.TURN_OUTCOME: Outcome.of(span.error_type).value}, [1])
-        yield _duration(metrics.TURN_DURATION, span, _labels(span, names.AGENT_NAME, names.REQUEST_MODEL))
+        agent = _labels(span, names.OPERATION, names.AGENT_NAME, names.REQUEST_MODEL)
+        yield _duration(metrics.TURN_DURATION, span, agent)
     elif span.operation == names.TOOL:
         tool = _labels(span, names.TOOL_NAME)
-        yield _duration(metrics.TOOL_DURATION, span, tool)
+        yield _duration(metrics.TOOL_DURATION, span, tool | _labels(span, names.OPERATION))
         for edit in edits_in(span.attributes):
             if edit.certain:
                 yield Point(

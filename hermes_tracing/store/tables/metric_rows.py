@@ -14,7 +14,9 @@ MAX_SERIES = 500
 """For each metric, so that invented tool names cannot crowd out the cron jobs."""
 _IDLE_NS = 30 * clock.DAY
 # These have only a few values. An overflow series keeps them, so that the alerts still see what it counts.
-_BOUNDED = (names.SESSION_TYPE, names.ORIGIN, metrics.TURN_OUTCOME, metrics.EDIT_TARGET)
+_BOUNDED = (names.SESSION_TYPE, names.ORIGIN, metrics.TURN_OUTCOME, metrics.RUN_OUTCOME, metrics.EDIT_TARGET)
+# A later release may have added series to this store. They wait for it, neither offered nor acknowledged.
+_IS_KNOWN = f"name IN ({', '.join(map(repr, metrics.BY_NAME))})"
 
 _encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
@@ -58,7 +60,8 @@ def _make_room(store: Store, metric: Metric) -> bool:
 
 def changed(store: Store) -> list[int]:
     """The series that have grown since they were last offered."""
-    return [rowid for (rowid,) in store.execute("SELECT rowid FROM metric_series WHERE offered != total")]
+    query = f"SELECT rowid FROM metric_series WHERE offered != total AND {_IS_KNOWN}"
+    return [rowid for (rowid,) in store.execute(query)]
 
 
 def offer(store: Store, series: Iterable[int]) -> None:
@@ -66,11 +69,13 @@ def offer(store: Store, series: Iterable[int]) -> None:
 
 
 def acknowledge(store: Store) -> None:
-    store.execute("UPDATE metric_series SET acknowledged = offered WHERE acknowledged != offered")
+    store.execute(
+        f"UPDATE metric_series SET acknowledged = offered WHERE acknowledged != offered AND {_IS_KNOWN}"
+    )
 
 
 def offered_totals(store: Store) -> list[Point]:
-    rows = store.execute("SELECT name, labels, offered, start_ns FROM metric_series")
+    rows = store.execute(f"SELECT name, labels, offered, start_ns FROM metric_series WHERE {_IS_KNOWN}")
     return [
         Point(metrics.BY_NAME[name], json.loads(labels), json.loads(offered), start_ns)
         for name, labels, offered, start_ns in rows
@@ -78,7 +83,8 @@ def offered_totals(store: Store) -> list[Point]:
 
 
 def offered_increases(store: Store, start_ns: int) -> list[Point]:
-    query = "SELECT name, labels, offered, acknowledged FROM metric_series WHERE offered != acknowledged"
+    query = f"""SELECT name, labels, offered, acknowledged FROM metric_series
+                WHERE offered != acknowledged AND {_IS_KNOWN}"""
     return [
         Point(metrics.BY_NAME[name], json.loads(labels), list(map(sub, *map(json.loads, values))), start_ns)
         for name, labels, *values in store.execute(query)
