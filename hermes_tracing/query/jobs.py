@@ -5,7 +5,7 @@ record of, because it is old or has not ended, also counts as a run.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from statistics import median
@@ -106,22 +106,21 @@ def jobs(homes: Sequence[Home], filters: Filters) -> list[JobSummary]:
     return sorted(found, key=lambda each: (each.last and each.last.start_ns) or 0, reverse=True)
 
 
-def failure_of(home: Home, session: SessionView) -> str | None:
+def failure_notes(home: Home, session: SessionView) -> Iterator[str]:
     """Why Hermes recorded this session's run as failed, in its own words for as long as it keeps them."""
     query = f"""SELECT {of_session("end_ns")}, {of_session("error_type")}, {ERROR_TYPE}
                 FROM sessions WHERE id = ?"""
     end_ns, recorded_type, error_type = home.store.execute(query, (session.id,)).fetchone()
     if not (recorded_type and session.job):
-        return None
+        return
     # Masking compiles many patterns, and may import Hermes.
     from hermes_tracing.masking.messages import masked
 
-    reason = f"The run failed: {reason_for(error_type)}."
+    yield f"The run failed: {reason_for(error_type)}."
     with suppress(RunsUnreadableError):
         for run in read_runs(home.path):
             if (run.job_id, run.end_ns) == (session.job.id, end_ns) and run.message:
-                return f"{reason} Hermes recorded this error: {masked(run.message)}"
-    return reason
+                yield f"Hermes recorded this error for the run: {masked(run.message)}"
 
 
 def _runs_by_job(home: Home, filters: Filters) -> dict[str, list[JobRun]]:

@@ -206,9 +206,10 @@ def test_show_gives_failed_turns_with_reasons_even_after_a_good_one(home, traced
 
 
 def test_a_cron_run_shows_who_scheduled_it_and_hermess_own_error(home, traced):
+    last_run = {"last_run_at": at(3).isoformat()}
     (home.path / "cron").mkdir()
     (home.path / "cron" / "jobs.json").write_text(
-        json.dumps({"jobs": [{"id": "j", "name": "Nightly", "last_error": f"Bad key {KEY}"}]})
+        json.dumps({"jobs": [{"id": "j", "name": "Nightly", "last_error": f"Bad key {KEY}"} | last_run]})
     )
     traced.session("asker", 0)
     for minute in (1, 2):
