@@ -14,9 +14,10 @@ from hermes_tracing.cli.render.progress import progress
 from hermes_tracing.hermes.home import all_homes, default_home, profile_name
 from hermes_tracing.hermes.session_files import BadFileError, OldFile, read_file
 from hermes_tracing.history.refresh import History, refresh
+from hermes_tracing.model.handoff import Handoff
 from hermes_tracing.query import lookup
 from hermes_tracing.query.filters import FilterError, Filters, parse_filters
-from hermes_tracing.query.sessions import SessionView, has_sessions
+from hermes_tracing.query.sessions import SessionView, has_sessions, list_sessions
 from hermes_tracing.store.database import StoreError
 
 
@@ -41,13 +42,19 @@ def whole_homes(
         if filters and (about_tools or filters.need_tool_counts):
             for history in histories:
                 history.count_tool_calls(active_since_ns=filters.since_ns if about_tools else None)
+        for it in lookup.unmatched(histories, filters) if filters else ():
+            from hermes_tracing.masking.messages import masked  # It compiles many patterns.
+
+            hint = f" Did you mean {' or '.join(map(repr, masked(it.nearest)))}?" if it.nearest else ""
+            complain(f"{flag_of(it.filter)} {it.given!r} matches nothing.{hint}")
         yield histories
 
 
 @contextmanager
 def one_session(options: argparse.Namespace) -> Iterator[tuple[History, SessionView]]:
-    given: str = options.session
-    file = _read(given) if os.path.isfile(given) else None
+    """Without an argument, it is the session whose agent ran this command, or else the latest."""
+    given: str | None = _calling_session() if options.session is None else options.session
+    file = _read(options.session) if options.session and os.path.isfile(options.session) else None
     home = _home_for(options, file)
     with ExitStack() as stack:
         history = stack.enter_context(refresh(home, progress))
@@ -56,13 +63,30 @@ def one_session(options: argparse.Namespace) -> Iterator[tuple[History, SessionV
             history = stack.enter_context(refresh(home, progress, external=file))
         report_gaps(history)
         try:
-            session = lookup.by_file(history, original or file) if file else lookup.by_name(history, given)
+            if file:
+                session = lookup.by_file(history, original or file)
+            else:
+                session = _latest(history) if given is None else lookup.by_name(history, given)
         except lookup.NoSuchSessionError as error:
-            history, session = _in_another_profile(stack, home, given, error)
+            history, session = _in_another_profile(stack, home, given or "", error)
         except lookup.NotFoundError as error:
             raise CommandError(str(error)) from error
         history.count_tool_calls(family_id=session.family_id)
         yield history, session
+
+
+def _calling_session() -> str | None:
+    from hermes_tracing.capture.sessions.callers import HANDOFF  # No other command needs `capture`.
+
+    # Ours is set for each command. Hermes's can be left over from another agent in the same process.
+    handoff = Handoff.decode(os.environ.get(HANDOFF, ""))
+    return handoff.parent.session_id if handoff else os.environ.get("HERMES_SESSION_ID") or None
+
+
+def _latest(history: History) -> SessionView:
+    if latest := next(list_sessions([history], Filters(), 1), None):
+        return latest
+    raise CommandError(f"there are no sessions in {history.path}.")
 
 
 def _in_another_profile(

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hermes_tracing.model.lineage import UNKNOWN, SessionType
 from hermes_tracing.model.outcome import INTERRUPTIONS, Outcome
-from hermes_tracing.model.values import clean_text
 from hermes_tracing.query.sql import Sql, all_of, one_of
 from hermes_tracing.util import clock
 from hermes_tracing.util.times import TIME_FORMS, moment_in
@@ -40,6 +39,11 @@ def status_now() -> Sql:
     )
 
 
+def is_named(column: str, names: Sequence[str]) -> Sql:
+    """Whatever the letter case."""
+    return one_of(Sql(f"{column} COLLATE NOCASE"), names)
+
+
 def _with_status(home: "Home", statuses: Sequence[str]) -> Sql:
     # The running ones can be found without working out every session's status.
     return IS_RUNNING if set(statuses) == {Outcome.RUNNING} else one_of(status_now(), statuses)
@@ -61,14 +65,16 @@ def _active_since(home: "Home", time_ns: int) -> Sql:
 
 
 def _with_text(home: "Home", text: str) -> Sql:
+    from hermes_tracing.query.search import search  # too heavy for building Hermes's parser
+
     # There may be more of them than a query can have parameters.
-    found, name = home.database.search(clean_text(text)), f"is_found_{os.urandom(4).hex()}"
+    found, name = search(home, text), f"is_found_{os.urandom(4).hex()}"
     home.store.create_function(name, 1, found.__contains__)
     return Sql(f"{name}(id)")
 
 
 def _with_row_in(table: str, column: str, home: "Home", value: str) -> Sql:
-    return Sql(f"id IN (SELECT session_id FROM {table} WHERE {column} = {{value}})", value=clean_text(value))
+    return Sql(f"id IN (SELECT session_id FROM {table} WHERE {{it}})", it=is_named(column, [value]))
 
 
 def _moment(text: str, *, end_of_day: bool = False) -> int:
@@ -97,6 +103,14 @@ class Filter(NamedTuple):
     choices: Sequence[str] = ()
     parse: Callable[[str], object] = str
     """Raises ValueError with the rest of a sentence that begins with the filter's name."""
+    takes_a_name: bool = False
+    """Of something on record, so the form offers a list, and a name that matches nothing gets a hint."""
+    splits: bool = False
+    """Its values have no commas, so a comma separates two of them."""
+
+    def values_in(self, typed: Sequence[str]) -> list[str]:
+        values = [part.strip() for text in typed for part in text.split(",")] if self.splits else typed
+        return [value.lower() if self.choices else value for value in values if value] or list(typed)
 
     @property
     def label(self) -> str:
@@ -112,7 +126,11 @@ _TYPES, _STATUSES = (*map(str, SessionType), UNKNOWN), tuple(map(str, Outcome))
 @dataclass(frozen=True)
 class Filters:
     search: str | None = Filter(
-        "search", "TEXT", "sessions with this text in their title or in a message", _with_text, parse=_words
+        "search",
+        "TEXT",
+        "sessions with this id, or with all these words in their title, messages, person, job or skills",
+        _with_text,
+        parse=_words,
     ).field()
     types: Sequence[str] = Filter(
         "type",
@@ -121,9 +139,16 @@ class Filters:
         lambda _, types: one_of(Sql("type"), types),
         repeats=True,
         choices=_TYPES,
+        splits=True,
     ).field()
     statuses: Sequence[str] = Filter(
-        "status", "STATUS", ", ".join(_STATUSES), _with_status, repeats=True, choices=_STATUSES
+        "status",
+        "STATUS",
+        f"how the last turn ended: {', '.join(_STATUSES)}",
+        _with_status,
+        repeats=True,
+        choices=_STATUSES,
+        splits=True,
     ).field()
     people: Sequence[str] = Filter(
         "person",
@@ -131,6 +156,7 @@ class Filters:
         "sessions in which this person began a turn, and those that they started",
         _of_people,
         "name or id",
+        takes_a_name=True,
         repeats=True,
     ).field()
     jobs: Sequence[str] = Filter(
@@ -139,14 +165,17 @@ class Filters:
         "the runs of this cron job, and what they started",
         lambda home, jobs: one_of(Sql("cron_job"), home.job_ids(jobs)),
         "name or id",
+        takes_a_name=True,
         repeats=True,
     ).field()
     platforms: Sequence[str] = Filter(
         "platform",
         "NAME",
         "such as cli, telegram or cron",
-        lambda _, platforms: one_of(Sql("platform"), platforms),
+        lambda _, platforms: is_named("platform", platforms),
         "cli, telegram",
+        takes_a_name=True,
+        splits=True,
         repeats=True,
     ).field()
     tool: str | None = Filter(
@@ -155,9 +184,15 @@ class Filters:
         "sessions that called this tool",
         partial(_with_row_in, "tool_uses", "tool"),
         "terminal",
+        takes_a_name=True,
     ).field()
     skill: str | None = Filter(
-        "skill", "NAME", "sessions that changed this skill", partial(_with_row_in, "edits", "skill"), "name"
+        "skill",
+        "NAME",
+        "sessions that changed this skill",
+        partial(_with_row_in, "edits", "skill"),
+        "name",
+        takes_a_name=True,
     ).field()
     active_since_ns: int | None = Filter(
         "active_since",
@@ -184,6 +219,7 @@ class Filters:
         parse=partial(_moment, end_of_day=True),
     ).field()
     family_id: str | None = None
+    session_id: str | None = None
 
     @property
     def need_tool_counts(self) -> bool:
@@ -198,6 +234,8 @@ class Filters:
         ]
         if self.family_id:
             conditions.append(Sql("family_id = {id}", id=self.family_id))
+        if self.session_id:
+            conditions.append(Sql("sessions.id = {id}", id=self.session_id))
         return all_of(*conditions)
 
     def period_of(self, column: str, unit: int = 1) -> Sql:
@@ -227,6 +265,7 @@ def parse_filters(given: Mapping[str, Any], label: Callable[[Filter], str]) -> F
     for name, each in FILTERS.items():
         if (typed := given.get(each.name)) is None:
             continue
+        typed = each.values_in(typed) if each.repeats else typed
         if each.choices and not set(typed) <= set(each.choices):
             raise FilterError(f"{label(each)} must be one of {', '.join(each.choices)}.")
         try:

@@ -1,16 +1,21 @@
-"""Find the session that a person means by an id, the start of one, or a trajectory file."""
+"""Find the session that a person means by an id or a file, and the name that they meant by a wrong one."""
 
 import os
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+from typing import NamedTuple
 
 from hermes_tracing.hermes.session_files import OldFile, is_session_file
-from hermes_tracing.history.home import Home
+from hermes_tracing.history.home import Home, Named
 from hermes_tracing.history.rules.keys import ID
 from hermes_tracing.model.values import clean_text
-from hermes_tracing.query import sessions
+from hermes_tracing.query import search, sessions
+from hermes_tracing.query.filters import FILTERS, Filter, Filters
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.query.sql import Sql
 
 _CANDIDATES_SHOWN = 5
+_SUGGESTIONS = 3
 
 
 class NotFoundError(Exception):
@@ -26,27 +31,20 @@ def by_name(home: Home, given: str) -> SessionView:
     if file := home.files.get(name):
         return by_file(home, file)
     _require_usable(home, name)
-    whole, prefix = clean_text(given), clean_text(given.removeprefix("session_").removesuffix(".json"))
-    if exact := sessions.session(home, whole) or sessions.session(home, prefix):
-        return exact
-    condition = Sql(
-        """{prefix} != '' AND (id BETWEEN {whole} AND {whole} || char(0x10FFFF)
-                               OR id BETWEEN {prefix} AND {prefix} || char(0x10FFFF))""",
-        whole=whole,
-        prefix=prefix,
-    )
-    found = list(sessions.select(home, condition, limit=_CANDIDATES_SHOWN))
-    if len(found) == 1:
-        return found[0]
+    found = search.ids_named(home, given)
+    if len(found) == 1 and (session := sessions.session(home, found[0])):
+        return session
+    bare = given.removeprefix("session_").removesuffix(".json")
     if found:
-        (count,) = Sql("SELECT count(*) FROM sessions WHERE {it}", it=condition).run(home.store).fetchone()
-        raise NotFoundError(
-            f"{count} sessions begin with {given}: {_ids(found)}{', ...' if count > len(found) else ''}"
-        )
-    _require_usable(home, f"session_{prefix}.json")
-    if orphans := list(sessions.select(home, Sql("family_id = {id} AND is_top", id=whole))):
-        raise NotFoundError(f"{given} is no longer on record, but it started these: {_ids(orphans)}")
-    raise NoSuchSessionError(f"there is no such file, and no session in {home.path} begins with {given!r}.")
+        how = "begin with" if found[0].startswith((given, bare)) else "match"
+        raise NotFoundError(f"{len(found)} sessions {how} {given}: {_listed(found)}")
+    _require_usable(home, f"session_{clean_text(bare)}.json")
+    if orphans := list(sessions.select(home, Sql("family_id = {id} AND is_top", id=clean_text(given)))):
+        started = _listed([each.id for each in orphans])
+        raise NotFoundError(f"{given} is no longer on record, but it started these: {started}")
+    raise NoSuchSessionError(
+        f"there is no such file, and no session in {home.path} begins with {given!r} or ends with it."
+    )
 
 
 def by_file(home: Home, file: OldFile) -> SessionView:
@@ -80,5 +78,37 @@ def _require_usable(home: Home, name: str) -> None:
         raise NotFoundError(f"{name} is not a usable trajectory file: {problem}.")
 
 
-def _ids(found: list[SessionView]) -> str:
-    return ", ".join(session.id for session in found[:_CANDIDATES_SHOWN])
+def _listed(ids: Sequence[str]) -> str:
+    return ", ".join([*ids[:_CANDIDATES_SHOWN], *(["..."] if ids[_CANDIDATES_SHOWN:] else [])])
+
+
+class Unmatched(NamedTuple):
+    """A filter's value that is the name of nothing on record."""
+
+    filter: Filter
+    given: str
+    nearest: list[str]
+
+
+def known_values(home: Home, name: str) -> list[Named]:
+    """What the filter of that name can match in this home. It must be one that takes a name."""
+    if name in ("person", "job"):
+        return search.people(home) if name == "person" else search.jobs(home)
+    table = {"platform": "sessions", "tool": "tool_uses", "skill": "edits"}[name]
+    query = f"SELECT DISTINCT {name} FROM {table} WHERE {name} > '' ORDER BY 1"
+    return [Named(value, None) for (value,) in home.store.execute(query)]
+
+
+def unmatched(homes: Sequence[Home], filters: Filters) -> Iterator[Unmatched]:
+    for field, each in FILTERS.items():
+        if each.takes_a_name and (value := getattr(filters, field)):
+            known = {
+                text.casefold(): text
+                for home in homes
+                for named in known_values(home, each.name)
+                for text in filter(None, named)
+            }
+            for given in value if each.repeats else [value]:
+                if (wanted := given.casefold()) not in known:
+                    near = [*(text for text in known if wanted in text), *get_close_matches(wanted, known)]
+                    yield Unmatched(each, given, [known[text] for text in dict.fromkeys(near)][:_SUGGESTIONS])

@@ -1,0 +1,126 @@
+"""Find sessions by what a person types: an id, a file, a name, or words from a title or a message."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from hermes_tracing.history.home import Home, Named
+from hermes_tracing.history.transcript import Transcript
+from hermes_tracing.model.values import clean_text
+from hermes_tracing.query.sql import Sql, one_of
+
+# Fewer characters than this would match some id by chance.
+_SHORTEST_PART_OF_ID = 4
+_TERM = re.compile(r'"([^"]+)"|([^\s"]+)')
+_PUNCTUATION = "*,.;:!?()"
+
+# One page asks several questions with the same filters.
+_found: WeakKeyDictionary[Home, dict[str, set[str]]] = WeakKeyDictionary()
+
+
+def search(home: Home, text: str) -> set[str]:
+    """The ids of the sessions that the text names, or that have all of its words."""
+    known = _found.setdefault(home, {})
+    if text not in known:
+        named = ids_named(home, text.strip())
+        known[text] = set(named if len(named) == 1 or len(text) >= _SHORTEST_PART_OF_ID else ())
+        for alternative in clean_text(text).split(" OR "):
+            known[text] |= _with_all(home, _terms(alternative))
+    return known[text]
+
+
+def ids_named(home: Home, given: str) -> list[str]:
+    """Oldest first, by a file, or else an id, its start, a trace id or the end of an id."""
+    if file := home.files.get(os.path.basename(given)):
+        return list(home.classifier.owners_of(file))
+    whole, bare = clean_text(given), clean_text(given.removeprefix("session_").removesuffix(".json"))
+    for condition in (
+        "id = {whole}",
+        "id = {bare}",
+        """{bare} != '' AND (id BETWEEN {whole} AND {whole} || char(0x10FFFF)
+                             OR id BETWEEN {bare} AND {bare} || char(0x10FFFF))""",
+        # A trace stands for the session that began it.
+        """length({whole}) = 32 AND trace_id = lower({whole}) AND NOT EXISTS (
+            SELECT 1 FROM sessions AS parent
+            WHERE parent.id = sessions.claimed_parent_id AND parent.trace_id = sessions.trace_id)""",
+        f"length({{bare}}) >= {_SHORTEST_PART_OF_ID} AND substr(id, -length({{bare}})) = {{bare}}",
+    ):
+        if found := _ids(home, Sql(condition, whole=whole, bare=bare)):
+            return found
+    return []
+
+
+def people(home: Home) -> list[Named]:
+    query = """SELECT id FROM people UNION SELECT person FROM sessions WHERE person IS NOT NULL
+               UNION SELECT person FROM usage WHERE person != ''"""
+    return [person for (each,) in home.store.execute(query).fetchall() if (person := home.person(each))]
+
+
+def jobs(home: Home) -> list[Named]:
+    """Including those that have been deleted since they ran."""
+    ran = home.store.execute("SELECT DISTINCT cron_job FROM sessions WHERE cron_job IS NOT NULL")
+    return [job for each in sorted({*home.jobs, *(each for (each,) in ran)}) if (job := home.job(each))]
+
+
+def _terms(text: str) -> list[str]:
+    """Words, and phrases in quotes."""
+    found = _TERM.findall(text)
+    return [phrase or word.strip(_PUNCTUATION) or word for phrase, word in found if word != "AND"]
+
+
+def _with_all(home: Home, terms: Sequence[str]) -> set[str]:
+    if not terms:
+        return set()
+    found = {term: home.database.search(term) for term in terms}
+    for session_id, text in _file_texts(home, terms):
+        for term in terms:
+            if term.casefold() in text:
+                found[term].add(session_id)
+    hidden = set(filter(home.why_hidden, set().union(*found.values())))
+    return set.intersection(*(found[term] - hidden | _by_names(home, term.casefold()) for term in terms))
+
+
+def _by_names(home: Home, term: str) -> set[str]:
+    """The sessions of a person or job with this in its name, and those that changed such a skill."""
+
+    def matching(known: Sequence[Named]) -> list[str]:
+        return [
+            each.id for each in known if term == each.id.casefold() or term in (each.name or "").casefold()
+        ]
+
+    condition = Sql(
+        """{of_job} OR {of_person} OR id IN (
+               SELECT session_id FROM usage WHERE person != '' AND {of_person}
+               UNION SELECT session_id FROM edits WHERE instr(lower(skill), {term}))""",
+        of_job=one_of(Sql("cron_job"), matching(jobs(home))),
+        of_person=one_of(Sql("person"), matching(people(home))),
+        term=term,
+    )
+    return set(_ids(home, condition))
+
+
+def _file_texts(home: Home, terms: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The own messages, in lower case, of the sessions that state.db lacks, such as reviews."""
+    # Parsing is far slower than reading, so it is done only for a file that has one of the terms.
+    encoded = [
+        json.dumps(term, ensure_ascii=escaped)[1:-1].casefold() for term in terms for escaped in (False, True)
+    ]
+    query = "SELECT id, file FROM sessions WHERE file IS NOT NULL AND NOT coalesce(has_row, 0)"
+    for session_id, name in home.store.execute(query).fetchall():
+        with suppress(OSError):
+            raw = Path(home.files.path(os.fsdecode(name))).read_text("utf-8", "replace").casefold()
+            if any(term in raw for term in encoded):
+                own = Transcript(home, session_id).own()
+                parts = (f"{each.tool_name or ''} {each.arguments or ''} {each.text}" for each in own)
+                yield session_id, "\n".join(parts).casefold()
+
+
+def _ids(home: Home, condition: Sql) -> list[str]:
+    query = Sql(
+        "SELECT id FROM sessions WHERE +family_id IS NOT NULL AND ({it}) ORDER BY +start_ns, id", it=condition
+    )
+    return [session_id for (session_id,) in query.run(home.store)]
