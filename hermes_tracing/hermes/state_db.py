@@ -244,19 +244,24 @@ class StateDb:
                     AND title != ''"""
         return dict(self._execute(query, *session_ids))
 
-    def search(self, words: str) -> set[str]:
-        """The sessions that have these words in their title or, by Hermes's own index, in a message."""
+    def search(self, term: str) -> set[str]:
+        """The sessions that have this word or phrase in their title or in a message."""
         found = []
         if "title" in self._present("sessions"):
             titles = self._execute("SELECT id, CAST(title AS TEXT) FROM sessions WHERE title > ''")
-            found += [(session_id,) for session_id, title in titles if words.casefold() in title.casefold()]
-        # The first index splits text at spaces, so it cannot find a word in Chinese or Japanese.
-        for index in ("messages_fts", *([] if words.isascii() else ["messages_fts_trigram"])):
-            if self._present(index):
-                found += self._execute(
-                    f"SELECT DISTINCT session_id FROM messages WHERE id IN (SELECT rowid FROM {index}(?))",
-                    '"' + words.replace('"', '""') + '"',  # quoted, so that nothing in it is an operator
-                )
+            found += [(session_id,) for session_id, title in titles if term.casefold() in title.casefold()]
+        # The first index splits text at spaces, which Chinese and Japanese lack. The second needs 3 letters.
+        quoted = '"' + term.replace('"', '""') + '"'  # so that nothing in it is an operator
+        queries = {"messages_fts": f"{quoted}*"} | ({"messages_fts_trigram": quoted} if term[2:] else {})
+        indexes = [index for index in queries if self._present(index)]
+        for index in indexes:
+            found += self._execute(
+                f"SELECT DISTINCT session_id FROM messages WHERE id IN (SELECT rowid FROM {index}(?))",
+                queries[index],
+            )
+        if self._present("messages") and not (indexes and term.isascii()):
+            query = "SELECT DISTINCT session_id FROM messages WHERE instr(lower(content), ?)"
+            found += self._execute(query, term.lower())
         return {str(session_id) for (session_id,) in found}
 
     def prompts(self, session_id: str) -> set[str]:
