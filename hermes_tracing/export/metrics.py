@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from hermes_tracing.config.settings import Settings
 from hermes_tracing.export.failures import FailureNote
+from hermes_tracing.export.outgoing import outgoing_points, without_dropped
 from hermes_tracing.export.packages import how_to_install, missing_packages
 from hermes_tracing.export.sender import PARTLY_REJECTED, REFUSALS, Report
 from hermes_tracing.export.sender_lock import SenderLock
@@ -55,7 +56,8 @@ class MetricsSender:
         self._folder = folder
         self._sends_spans = bool(settings.endpoint)
         self._connection, self._is_delta, _ = settings.metrics
-        self._resource = source.resource_for("agent")
+        self._settings = settings
+        self._resource = without_dropped(source.resource_for("agent"), settings)
         self._profile = {names.PROFILE: profile}
         self._lock = SenderLock(folder.path / "metrics.lock", self._connection.timeout)
         self._failure = FailureNote(folder, LAST_METRICS_FAILURE, self._connection)
@@ -115,6 +117,7 @@ class MetricsSender:
             each._replace(labels=each.labels | self._profile, start_ns=min(each.start_ns, time_ns))
             for each in points
         ]
+        points = outgoing_points(points, self._settings)
         resource = self._resource | {"service.instance.id": state.instance}
         self._lock.touch()
         answer = self._transport.send(self._encode(points, time_ns, resource, is_delta=self._is_delta))

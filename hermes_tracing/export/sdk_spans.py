@@ -13,7 +13,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags, TraceState
 
 from hermes_tracing.config.settings import Settings
-from hermes_tracing.export.outgoing import outgoing_attributes
+from hermes_tracing.export.outgoing import outgoing_attributes, outgoing_name, without_dropped
 from hermes_tracing.model import names
 from hermes_tracing.model.spans import TRACE_STATE, Span
 
@@ -40,12 +40,15 @@ def to_sdk(spans: Iterable[Span], settings: Settings) -> list[ReadableSpan]:
         session_type = span.attributes.get(names.SESSION_TYPE)
         if (key := (id(span.source), session_type)) not in origins:
             scope = InstrumentationScope("hermes_tracing", span.source.version)
-            origins[key] = _StoredResource(span.source.resource_for(session_type)), scope
+            origins[key] = (
+                _StoredResource(without_dropped(span.source.resource_for(session_type), settings)),
+                scope,
+            )
         resource, scope = origins[key]
         state = TraceState.from_header([text]) if (text := span.attributes.get(TRACE_STATE)) else None
         converted.append(
             ReadableSpan(
-                name=span.name,
+                name=outgoing_name(span, settings),
                 context=_context(span.trace_id, span.span_id, state),
                 parent=_context(span.trace_id, span.parent_span_id) if span.parent_span_id else None,
                 resource=resource,

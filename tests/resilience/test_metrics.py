@@ -219,7 +219,7 @@ def test_metrics_can_be_sent_without_spans(home, receiver, monkeypatch):
 @pytest.mark.parametrize("trouble", ["takes none", "hangs"])
 def test_an_endpoint_that_fails_on_metrics_holds_up_no_span(home, receiver, monkeypatch, warnings, trouble):
     monkeypatch.setattr(worker, "POLL_SECONDS", 0.01)
-    monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "10")
+    monkeypatch.setenv("OTEL_METRIC_EXPORT_INTERVAL", "100")
     home.configure(timeout=600)
     released = threading.Event()
     receiver.takes_metrics = trouble == "hangs"
@@ -242,3 +242,24 @@ def test_an_endpoint_that_fails_on_metrics_holds_up_no_span(home, receiver, monk
     else:
         assert len(warnings()) == 1 and "cannot send metrics" in warnings()[0]
         assert "take only traces" in list(check_endpoint(home.settings))[-1].fix
+
+
+def test_a_dropped_name_is_in_no_span_name_label_or_resource(home, receiver):
+    dropped = [names.REQUEST_MODEL, names.TOOL_NAME, "host.*", names.PROFILE]
+    home.configure(drop_attributes=dropped, resource_attributes={"host.id": "PRIVATE", "team": "a"})
+    writer = Journal(home.folder, home.settings.source({}))
+    writer.is_metered = True
+    for name, attributes in (call(10, "PRIVATE-1"), call(20, "PRIVATE-2"), tool("PRIVATE")):
+        record(writer, name, attributes)
+    writer.close()
+    assert home.export() == 0
+    assert sorted(span.name for span in receiver.spans) == ["chat", "chat", "execute_tool"]
+    assert [point.value for point in home.history(INPUT)] == [0, 30]
+    assert [point.value for point in home.history(metrics.CALL_DURATION)] == [0, 2]
+    points = receiver.metric_requests[-1]
+    for sent in [
+        *(s.attributes | s.resource for s in receiver.spans),
+        *(p.labels | p.resource for p in points),
+    ]:
+        assert "PRIVATE" not in str(sent) and not {"host.name", names.PROFILE} & sent.keys()
+        assert sent["team"] == "a"
