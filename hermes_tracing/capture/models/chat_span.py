@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, SupportsFloat
 
 from hermes_tracing.capture.models import pricing
 from hermes_tracing.capture.models.routes import Route, provider_name, server_of
+from hermes_tracing.masking.names import safe_model_name
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.recording.recorder import OpenSpan
@@ -73,7 +74,7 @@ class ChatSpan:
                 outcome[names.ERROR_TYPE] = names.INVALID_RESPONSE
             if isinstance(response_id, str) and not response_id.startswith(_MADE_UP_ID):
                 outcome[names.RESPONSE_ID] = response_id
-        outcome[names.RESPONSE_MODEL] = getattr(response, "model", None)
+        outcome[names.RESPONSE_MODEL] = safe_model_name(getattr(response, "model", None))
         self.reported_usage = getattr(response, "usage", None)
 
     def note_failure(self, error_type: str) -> None:
@@ -169,11 +170,12 @@ def _normalized(reported: object, route: Route) -> Any:
 def _describe(session_id: str, provider: str | None, model: str, base_url: str) -> tuple[str, Attributes]:
     """The span's name and first attributes. Cached, since they only change with the session or model."""
     address, port = server_of(base_url)
-    return f"{names.CHAT} {model}", {
+    name = safe_model_name(model)
+    return f"{names.CHAT} {name}", {
         names.OPERATION: names.CHAT,
         names.CONVERSATION_ID: session_id,
         names.PROVIDER: provider_name(provider),
-        names.REQUEST_MODEL: model,
+        names.REQUEST_MODEL: name,
         names.SERVER_ADDRESS: address,
         names.SERVER_PORT: port,
     }
