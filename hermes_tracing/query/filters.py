@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from hermes_tracing.model.lineage import UNKNOWN, SessionType
 from hermes_tracing.model.outcome import INTERRUPTIONS, Outcome
 from hermes_tracing.query.sql import Sql, all_of, one_of
+from hermes_tracing.store.reading.runs import of_session
 from hermes_tracing.util import clock
 from hermes_tracing.util.times import TIME_FORMS, moment_in
 
@@ -20,10 +21,11 @@ _INT64 = 2**63 - 1
 
 
 def status_now() -> Sql:
-    """A session's ``Outcome``."""
+    """A session's ``Outcome``. That of a cron run is what Hermes recorded, if it did."""
     return Sql(
         f"""CASE
             WHEN {{is_running}} THEN '{Outcome.RUNNING}'
+            WHEN {of_session("outcome")} IS NOT NULL THEN {of_session("outcome")}
             WHEN {{was_interrupted}} THEN '{Outcome.INTERRUPTED}'
             WHEN last_turn_error IS NOT NULL THEN '{Outcome.FAILED}'
             WHEN turns OR is_finished OR EXISTS (
@@ -263,9 +265,11 @@ def parse_filters(given: Mapping[str, Any], label: Callable[[Filter], str]) -> F
     """From what a person typed, by the filters' names. ``label`` names a filter as that person sees it."""
     values: dict[str, Any] = {}
     for name, each in FILTERS.items():
-        if (typed := given.get(each.name)) is None:
+        typed: Any = given.get(each.name)
+        if typed is None:
             continue
-        typed = each.values_in(typed) if each.repeats else typed
+        if each.repeats:
+            typed = each.values_in(typed)
         if each.choices and not set(typed) <= set(each.choices):
             raise FilterError(f"{label(each)} must be one of {', '.join(each.choices)}.")
         try:
