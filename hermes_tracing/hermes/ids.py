@@ -1,9 +1,22 @@
 """What the form of one of Hermes's ids says about a session."""
 
 import re
+from datetime import datetime, timedelta
 
+ID_RESOLUTION = timedelta(seconds=1)
+
+_GENERATED_ID = re.compile(r"(\d{8})_(\d{6})_[0-9a-f]{6,8}")
 _CRON_ID = re.compile(r"cron_(.+)_\d{8}_\d{6}")
 _CRON_REQUEST = re.compile(r"cron:([^:]+):.+")
+
+
+def time_in_id(session_id: str) -> datetime | None:
+    """The local time, to the second, at which Hermes generated this id."""
+    match = _GENERATED_ID.fullmatch(session_id)
+    try:
+        return datetime.fromisoformat(f"{match[1]}T{match[2]}") if match else None
+    except ValueError:
+        return None
 
 
 def cron_job_of(session_id: str) -> str | None:

@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import Any, BinaryIO, NamedTuple
 
 from hermes_tracing.hermes import transcripts
+from hermes_tracing.hermes.ids import ID_RESOLUTION, time_in_id
 from hermes_tracing.hermes.transcripts import Message, Opening
 from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.model.values import MAX_NAME_BYTES, clean_text
@@ -28,7 +29,9 @@ LINEAGE_KEYS = (
 _PREFIX, _SUFFIX = "session_", ".json"
 _HEAD_BYTES = 4096
 _TAIL_BYTES = (8192, 131_072)
-_TOOLS_DENIED_TO_SUBAGENTS = frozenset({"clarify", "memory", "send_message"})
+# Hermes means to deny send_message too, but some releases let it through.
+_TOOLS_DENIED_TO_SUBAGENTS = frozenset({"clarify", "memory"})
+_TOOLS_OF_A_REVIEW = frozenset({"memory", "skill_manage", "skill_view", "skills_list"})
 # Until 0.14 this line of the system prompt also gave the time of day. Files carry no version number.
 _START_WITHOUT_TIME = re.compile(r"\nConversation started: [^\n:]*\d{4}(?: \([^\n]*\))?$", re.MULTILINE)
 _TYPES = frozenset(kind.value for kind in SessionType)
@@ -68,7 +71,7 @@ class Body(NamedTuple):
     has_top_level_tools: bool
     goals: list[str]
     kept_prompts: list[str]
-    """The prompts around a summary, which compression took over from the session before."""
+    """The first prompts of a possible split, among which are those that compression took over."""
     kept_replies: list[str]
     last_prompt: str | None
     last_reply: str | None
@@ -81,6 +84,9 @@ class Body(NamedTuple):
     """The same for the messages before the review's prompt."""
     is_from_0_15_or_later: bool
     """False also if the file does not show which Hermes wrote it."""
+    has_tools_of_a_review: bool = False
+    has_older_agent: bool = False
+    """Its start time is earlier than its id, as it is when compression gives a running agent a new id."""
 
 
 class OldFile(NamedTuple):
@@ -168,7 +174,7 @@ def read_file(path: str, *, whole: bool = False) -> OldFile:
         _ending(messages[-1]) if messages else None,
         not content.keys().isdisjoint(LINEAGE_KEYS),
         _stamp(content),
-        None if head else _body(messages, content.get("tools"), content.get("system_prompt")),
+        None if head else _body(messages, content),
     )
 
 
@@ -245,25 +251,26 @@ def _stamp(content: dict[str, Any]) -> FileKeys | None:
     return FileKeys._make(value and clean_text(value) for value in values)
 
 
-def _body(messages: list[Message], tools: object, system_prompt: object) -> Body:
+def _body(messages: list[Message], content: dict[str, Any]) -> Body:
     def digest_at(position: int) -> str:
         return transcripts.digest(transcripts.text_of(messages[position]))
 
+    tools, system_prompt = content.get("tools"), content.get("system_prompt")
+    tool_names = set(map(_tool_name, tools)) if isinstance(tools, list) else set()
+    born, started = time_in_id(content["session_id"]), parse_time(_label(content.get("session_start")))
+    has_older_agent = bool(born and started and started + ID_RESOLUTION < born)
     opening: Opening = transcripts.opening_of(messages)
+    may_be_split = opening.has_summary or has_older_agent
     prompts = transcripts.prompt_positions(messages)
-    review = transcripts.review_position(messages, prompts)
+    review = transcripts.review_position(messages, prompts, is_review=tool_names == _TOOLS_OF_A_REVIEW)
     own = prompts if review is None else prompts[: prompts.index(review)]
     turns = transcripts.turn_digests(messages[:review])
     return Body(
         *opening,
-        any(_tool_name(tool) in _TOOLS_DENIED_TO_SUBAGENTS for tool in tools)
-        if isinstance(tools, list)
-        else False,
+        not tool_names.isdisjoint(_TOOLS_DENIED_TO_SUBAGENTS),
         transcripts.goals_of(messages),
-        [digest_at(position) for position in own[: transcripts.OPENING_MESSAGES]]
-        if opening.has_summary
-        else [],
-        transcripts.replies_after_summary(messages) if opening.has_summary else [],
+        [digest_at(position) for position in own[: transcripts.OPENING_MESSAGES]] if may_be_split else [],
+        transcripts.kept_replies(messages, opening.has_summary) if may_be_split else [],
         digest_at(own[-1]) if own else None,
         transcripts.last_reply(messages[:review]),
         None if review is None else digest_at(review),
@@ -271,6 +278,8 @@ def _body(messages: list[Message], tools: object, system_prompt: object) -> Body
         turns,
         turns[-1] if turns and review is not None else None,
         isinstance(system_prompt, str) and bool(_START_WITHOUT_TIME.search(system_prompt)),
+        tool_names == _TOOLS_OF_A_REVIEW,
+        has_older_agent,
     )
 
 

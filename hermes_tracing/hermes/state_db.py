@@ -5,11 +5,12 @@ import math
 import os
 import sqlite3
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from hermes_tracing.hermes import transcripts
-from hermes_tracing.hermes.ids import cron_job_of, cron_job_of_request
+from hermes_tracing.hermes.ids import cron_job_of, cron_job_of_request, time_in_id
 from hermes_tracing.hermes.transcripts import Message, Opening
 
 _TEXTS = ("id", "source", "parent_session_id", "end_reason", "model", "cost_status", "user_id")
@@ -37,6 +38,8 @@ _MESSAGE = (
 # How Hermes stores content that is a list of parts.
 _ENCODED_CONTENT = "\0json:"
 _COPYING_SECONDS = 2
+_ZONE_STEP_SECONDS = 900
+_PROMPT_ROW_SECONDS = 60
 
 
 class StateDbError(OSError):
@@ -141,6 +144,7 @@ class StateDb:
         self._frozen_at: int | None = None
         self._columns: dict[str, set[str]] = {}
         self._row_query = ""
+        self._delegated: tuple[Extent, set[str] | None] | None = None
         self._is_usable = self._path.is_file()
 
     def __enter__(self) -> Self:
@@ -208,6 +212,41 @@ class StateDb:
         return transcripts.goals_of(
             self._messages("session_id = ? AND instr(tool_calls, 'delegate_task')", row.id)
         )
+
+    def may_have_been_delegated(self, row: StateRow) -> bool:
+        """False if no message delegates its first prompt, and none that might have done was ever deleted."""
+        extent = self.extent()
+        if not self._delegated or self._delegated[0] != extent:
+            self._delegated = extent, self._all_goals()
+        goals = self._delegated[1]
+        return goals is None or self.opening(row).prompt in goals
+
+    def _all_goals(self) -> set[str] | None:
+        """``None`` unless every message that was ever stored is still there."""
+        is_whole = """SELECT 1 FROM sqlite_sequence
+                      WHERE name = 'messages' AND seq = (SELECT count(*) FROM messages)"""
+        if not (self._present("sqlite_sequence") and self._present("messages") and self._execute(is_whole)):
+            return None
+        return set(transcripts.goals_of(self._messages("instr(tool_calls, ?)", "delegate_task")))
+
+    def zone_shift(self, local: datetime) -> int:
+        """The seconds to add to a local time of Hermes's that was read in this machine's zone.
+
+        A row has its start as a timestamp, and as a local time in its id. It may be created long after the
+        id, so of the rows nearest in time, the one with the least delay decides.
+        """
+        sides = ("id BETWEEN '1971' AND ? ORDER BY id DESC", "id BETWEEN ? AND '2250' ORDER BY id")
+        delays = [
+            started - born.timestamp()
+            for side in sides
+            for key, started in self._select(
+                "sessions", ("id", "started_at"), f"{side} LIMIT 4", f"{local:%Y%m%d_%H%M%S}"
+            )
+            if isinstance(started, int | float) and (born := time_in_id(str(key)))
+        ]
+        least = min((delay for delay in delays if abs(delay) < 27 * 3600), default=0)
+        steps, rest = divmod(round(least), _ZONE_STEP_SECONDS)
+        return steps * _ZONE_STEP_SECONDS if rest <= _PROMPT_ROW_SECONDS else 0
 
     def was_filled_with_a_copy(self, row: StateRow) -> bool:
         """True if it had answers as soon as it began, and has more answers than model calls."""

@@ -28,7 +28,10 @@ OPENING_MESSAGES = 16
 
 # The only prompt texts that the classifier uses. Evidence from ids and rows always outranks them.
 _REVIEW_OPENING = "Review the conversation above"
-_REVIEW_KINDS = {"consider saving": "memory", "update the skill": "skills", "update two": "both"}
+# Releases word the first sentence differently, but each names its subject.
+_REVIEW_KINDS = {"two things": "both", "skill": "skills", "memory": "memory"}
+# Hermes stores this in place of a blank reply, and may then prompt the model again.
+_BLANK_REPLY = "(empty)"
 # The last label starts an existing message into which Hermes has merged the summary.
 _SUMMARY_LABELS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY", "[PRIOR CONTEXT")
 _KEPT_REPLIES = 64
@@ -98,9 +101,7 @@ def opening_of(messages: Sequence[Message]) -> Opening:
         else:
             if prompt and not exchange:
                 exchange = digest(prompt + _reply_key(message))
-            answered = (
-                bool(text) and not message.get("tool_calls") and message.get("finish_reason") != "length"
-            )
+            answered = bool(text) and is_answer(message)
     return Opening(prompt, exchange, has_summary, is_dialogue)
 
 
@@ -109,9 +110,9 @@ def last_reply(messages: Sequence[Message]) -> str | None:
     return next(map(_reply_key, replies), None)
 
 
-def replies_after_summary(messages: Iterable[Message]) -> list[str]:
-    """Keys of the first replies after the summary. They include the replies that compression kept."""
-    later = dropwhile(lambda message: not is_summary(message), messages)
+def kept_replies(messages: Iterable[Message], has_summary: bool) -> list[str]:
+    """Keys of the first replies after any summary. They include those that compression kept."""
+    later = dropwhile(lambda message: has_summary and not is_summary(message), messages)
     replies = (message for message in later if message.get("role") == "assistant")
     return list(islice(map(_reply_key, replies), _KEPT_REPLIES))
 
@@ -154,24 +155,27 @@ def prompt_positions(messages: Sequence[Message]) -> list[int]:
     return [index for index, message in enumerate(messages) if message.get("role") == "user"]
 
 
-def review_position(messages: Sequence[Message], prompts: Sequence[int]) -> int | None:
-    """The index of the review prompt, if the last turn is a review. Up to two nudges may follow it."""
-    for index in reversed(prompts[-3:]):
+def review_position(messages: Sequence[Message], prompts: Sequence[int], *, is_review: bool) -> int | None:
+    """The index of the review prompt, if the last turn is a review. Hermes's nudges may follow it.
+
+    ``is_review`` says that there is other evidence of a review, so that every later prompt is a nudge.
+    """
+    for index in reversed(prompts):
         if text_of(messages[index]).startswith(_REVIEW_OPENING):
             return index
-        if index and is_answer(messages[index - 1]):
+        if index and not is_review and is_answer(messages[index - 1]):
             break
     return None
 
 
 def review_kind(prompt: Message) -> str | None:
-    opening = text_of(prompt)[:80]
+    opening = text_of(prompt)[:200].partition("\n")[0].partition(".")[0]
     return next((kind for words, kind in _REVIEW_KINDS.items() if words in opening), None)
 
 
 def is_answer(message: Message) -> bool:
-    is_cut_off = message.get("finish_reason") == "length"
-    return message.get("role") == "assistant" and not message.get("tool_calls") and not is_cut_off
+    is_unfinished = message.get("finish_reason") == "length" or message.get("content") == _BLANK_REPLY
+    return message.get("role") == "assistant" and not message.get("tool_calls") and not is_unfinished
 
 
 def entries_of(messages: Iterable[Message], home: Path) -> list[Entry]:

@@ -1,17 +1,19 @@
 """Gather what state.db and the trajectory files hold for one session, and infer its lineage from that."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from hermes_tracing.hermes.home import path_of
+from hermes_tracing.hermes.ids import time_in_id
 from hermes_tracing.hermes.session_files import Body, FileKeys, OldFile, parse_time
 from hermes_tracing.hermes.state_db import StateDb, StateRow
 from hermes_tracing.hermes.transcripts import Opening
 from hermes_tracing.history.files import Files
 from hermes_tracing.history.rules import file_rules, row_rules
 from hermes_tracing.history.rules.keys import ID, replayed_by
-from hermes_tracing.history.rules.verdicts import OVERWRITER_SUFFIX, time_in_id
+from hermes_tracing.history.rules.verdicts import OVERWRITER_SUFFIX
 from hermes_tracing.model.lineage import EVIDENCE, Lineage, Provenance, SessionType
 from hermes_tracing.model.values import clean_text
 from hermes_tracing.store.reading import sessions
@@ -34,6 +36,15 @@ class Records:
     """True for a review, whose file begins with its parent's messages."""
     overwritten_by: str | None = None
     """The review that wrote over the file named for this session."""
+    zone_shift: Callable[[datetime], int] | None = None
+    """See ``StateDb.zone_shift``."""
+
+    def time_ns(self, local: datetime | None) -> int | None:
+        """A time from an id or a file, which is in the zone of the machine that wrote it."""
+        if not (local and 1971 <= local.year <= 2250):
+            return None
+        shift = self.zone_shift(local) if self.zone_shift else 0
+        return round(local.timestamp() * 1_000_000) * 1000 + shift * clock.SECOND
 
     @property
     def file(self) -> OldFile | None:
@@ -65,9 +76,9 @@ class Records:
         file = self.file
         noted = file and parse_time(file.last_updated if self.is_overwriter else file.session_start)
         in_id = time_in_id(self.session_id)
-        time = noted if noted and (not in_id or noted.replace(microsecond=0) == in_id) else in_id
-        is_plausible = time and 1971 <= time.year <= 2250
-        return round(time.timestamp() * 1_000_000) * 1000 if time and is_plausible else None
+        return self.time_ns(
+            noted if noted and (not in_id or noted.replace(microsecond=0) == in_id) else in_id
+        )
 
 
 class Classifier:
@@ -78,7 +89,7 @@ class Classifier:
 
     def records_of(self, session_id: str) -> Records | None:
         """``None`` if neither state.db nor a file knows the session."""
-        records = Records(session_id, self._database.row(session_id))
+        records = Records(session_id, self._database.row(session_id), zone_shift=self._database.zone_shift)
         ids = {session_id, session_id.removesuffix(OVERWRITER_SUFFIX)}
         files = {file.name: file for each in ids for file in self._files.with_key(ID + each)}
         for file in sorted(files.values(), key=lambda file: (file.named_id != file.held_id, file.name)):
@@ -117,7 +128,7 @@ class Classifier:
             review = None if has_row else file_rules.judge_mismatch(file, file.body, is_recorded)
             return {clean_text(file.named_id): review} if review else {file.held_id: None}
         if replayed_by(file) and not self._database.row(file.held_id):
-            review = file_rules.judge_replay(file, self._files.replayed_in(file))
+            review = file_rules.judge_replay(file, file.body, self._files.replayed_in(file))
             if review:
                 return {file.held_id: review}
         review = file_rules.judge_last_turn(file, file.body, is_recorded)
@@ -133,21 +144,25 @@ class Classifier:
         parent = self._database.row(row.parent_id) if row.parent_id else None
         lineage = row_rules.judge_row(row, parent, self)
         if lineage.parent_id is None and lineage.type in (None, SessionType.USER) and file and file.body:
-            return self._with_file(lineage, file, file.body)
+            lineage = self._with_file(lineage, file, file.body)
+        if lineage == row_rules.MAY_BE_A_SUBAGENT and not self._database.may_have_been_delegated(row):
+            return Lineage(
+                SessionType.USER, None, "state.db gives it no parent, and has never lost a session"
+            )
         return lineage
 
     def _with_file(self, by_row: Lineage, file: OldFile, body: Body) -> Lineage:
         """Look for a pruned parent. Hermes clears it from the child's row, but leaves its file."""
         by_file = file_rules.judge_file(file, body, self._pruned_parents)
         if by_file.parent_id:
-            possible = (SessionType.SUBAGENT,) if by_row.type else by_row.candidates
-            return by_file if by_file.type in possible else by_row
+            return by_file if by_row.type or by_file.type in by_row.candidates else by_row
+        # The likeliest candidate comes first. A row that merely lacks a parent does not outweigh it.
+        if by_row.type and by_file.candidates[:1] == (SessionType.SUBAGENT,):
+            return by_file
         # A file can show that a session was not a subagent, but cannot show that it was not a branch.
-        is_cleared = by_file.type is SessionType.USER and by_row.candidates == (
-            by_file.type,
-            SessionType.SUBAGENT,
+        return (
+            by_file if by_row == row_rules.MAY_BE_A_SUBAGENT and by_file.type is SessionType.USER else by_row
         )
-        return by_file if is_cleared else by_row
 
     def _possible_parents(self, key: str, active_at: str | None = None) -> Iterator[OldFile]:
         return filter(self._can_be_parent, self._files.with_key(key, active_at))

@@ -63,7 +63,7 @@ def _recorded(home: Home, records: Records) -> tuple[list[Entry], list[Entry]]:
         with suppress(BadFileError):
             messages = read_messages(file.path)
             prompts = transcripts.prompt_positions(messages)
-            review = transcripts.review_position(messages, prompts)
+            review = transcripts.review_position(messages, prompts, is_review=True)
             if records.is_last_turn_only:
                 start = max(prompts, default=len(messages)) if review is None else review
                 replayed, messages = entries_of(messages[:start], home.path), messages[start:]

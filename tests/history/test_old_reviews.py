@@ -67,13 +67,17 @@ def test_a_pasted_prompt_in_a_session_with_a_row_is_no_review(home):
     [
         {"system_prompt": "Hello.\n\nConversation started: Friday, May 15, 2026\nModel: old-model"},
         {"updated": 90},
-        {"started": 0},
     ],
-    ids=["a newer Hermes", "in use for long", "an older agent"],
+    ids=["a newer Hermes", "in use for long"],
 )
 def test_a_conversation_that_lost_its_row_is_not_taken_for_its_review(home, sign):
     home.file(5, REVIEWED, **sign)
     assert home.verdicts() == {REVIEW: ["user", None], f"{REVIEW}_review": ["unknown", REVIEW]}
+
+
+def test_a_file_whose_agent_is_older_than_its_id_is_no_review(home):
+    home.file(5, REVIEWED, started=0)
+    assert home.verdicts() == {REVIEW: ["unknown", None], f"{REVIEW}_review": ["unknown", REVIEW]}
 
 
 def test_a_slow_review_from_an_old_hermes_is_known_by_its_parent(home):

@@ -36,6 +36,8 @@ def run(options: argparse.Namespace) -> int:
             corrections = find_corrections(history)
             report["corrections"] = [correction_to_json(each) for each in corrections]
         failures = _act(history, options, corrections, report) if options.write or options.export else []
+        if options.write:
+            history.count_tool_calls()  # so that the edits are on record before Hermes prunes their messages
     if options.json:
         print_json(report)
     else:
@@ -65,7 +67,7 @@ def _act(
         failed = apply_corrections(history, corrections, source)
         failures += [f"{key} was not corrected: {why}. Run this again." for key, why in failed.items()]
         report |= survey(history).to_json()
-        report["corrected"] = sum(not each.blocked_by for each in corrections) - len(failed)
+        report["corrected"] = sum(each.is_possible for each in corrections) - len(failed)
     backfill = Backfill(history, source)
     if options.write:
         stamped = backfill.write()

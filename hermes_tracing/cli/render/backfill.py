@@ -6,6 +6,7 @@ from pathlib import Path
 from hermes_tracing.cli.render import describe
 from hermes_tracing.cli.render.layout import Line, TableRow, table, wrapped
 from hermes_tracing.doctor.advice import left_out_by_sampler
+from hermes_tracing.model.lineage import UNKNOWN
 from hermes_tracing.model.values import Json
 from hermes_tracing.util.text import counted
 
@@ -64,12 +65,17 @@ def _corrections(report: Json) -> Iterator[Line]:
         return " of ".join(filter(None, (entry["session_type"], entry["parent_session_id"])))
 
     def line(entry: Json, why: str) -> tuple[str, ...]:
-        return entry["own_session_id"], f"{lineage(entry['was'])} -> {lineage(entry['now'])}", why
+        change = " -> ".join(dict.fromkeys(map(lineage, (entry["was"], entry["now"]))))
+        return entry["own_session_id"], change, why
 
-    possible = [line(e, e["reason"]) for e in report["corrections"] if not e["blocked_by"]]
-    blocked = [
-        line(e, f"{e['blocked_by']} was traced live") for e in report["corrections"] if e["blocked_by"]
-    ]
+    possible, blocked = [], []
+    for entry in report["corrections"]:
+        if entry["blocked_by"]:
+            blocked.append(line(entry, f"{entry['blocked_by']} was traced live"))
+        else:
+            (blocked if entry["now"]["session_type"] == UNKNOWN else possible).append(
+                line(entry, entry["reason"])
+            )
     yield from _section("Sessions that an earlier backfill got wrong", possible, limit=None)
     yield from _section("Sessions that look wrong, but cannot be changed", blocked)
     yield []

@@ -4,16 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Protocol
 
+from hermes_tracing.hermes.ids import ID_RESOLUTION, time_in_id
 from hermes_tracing.hermes.session_files import Body, OldFile, parse_time
 from hermes_tracing.history.rules.keys import EXCHANGE, GOAL, START
-from hermes_tracing.history.rules.verdicts import (
-    ID_RESOLUTION,
-    born_at,
-    by_id_and_platform,
-    local_iso,
-    time_in_id,
-    unknown,
-)
+from hermes_tracing.history.rules.verdicts import born_at, by_id_and_platform, local_iso, unknown
 from hermes_tracing.model.lineage import Lineage, SessionType
 
 USER, SUBAGENT, SPLIT = SessionType.USER, SessionType.SUBAGENT, SessionType.COMPRESSION_SPLIT
@@ -53,7 +47,7 @@ def judge_mismatch(file: OldFile, body: Body, is_recorded: IsRecorded) -> Lineag
     return None
 
 
-def judge_replay(file: OldFile, originals: Sequence[str]) -> Lineage | None:
+def judge_replay(file: OldFile, body: Body, originals: Sequence[str]) -> Lineage | None:
     """Before 0.13, a review has its own id and no row. ``None`` if the file may be a conversation's.
 
     ``originals`` are the older sessions that begin with all the messages before the review's prompt.
@@ -67,7 +61,7 @@ def judge_replay(file: OldFile, originals: Sequence[str]) -> Lineage | None:
             REVIEW, None, f"{shape}, but several sessions begin with the messages that it replayed"
         )
     started, updated = parse_time(file.session_start), parse_time(file.last_updated)
-    if started and updated and updated - started > _LONGEST_REVIEW:
+    if started and updated and updated - started > _LONGEST_REVIEW and not body.has_tools_of_a_review:
         return None
     return Lineage(REVIEW, None, f"{shape}, but no session on record has the messages that it replayed")
 
@@ -111,7 +105,12 @@ def _predecessor(file: OldFile, body: Body, find: FindParents) -> str | None:
         and (born_at(each) or datetime.max) <= born
     ]
     _, last = max(earlier, key=lambda pair: pair[0], default=(None, None))
-    if not (last and last.body and last.body.last_prompt in body.kept_prompts):
+    if not (last and last.body):
+        return None
+    # Older releases could drop the last prompt of a long turn, but kept the first.
+    shares_a_prompt = last.body.last_prompt in body.kept_prompts or last.body.exchange == body.exchange
+    is_whole_copy = not set(last.body.turns[-1:]).isdisjoint(body.turns)
+    if not shares_a_prompt or (is_whole_copy and not body.has_summary):
         return None
     # Check the reply too. A prompt survives many compressions, and a session in between may have no file.
     return last.held_id if last.body.last_reply in body.kept_replies else None
@@ -125,29 +124,59 @@ def _original(file: OldFile, body: Body, find: FindParents) -> str | None:
 
 
 def judge_file(file: OldFile, body: Body, find: FindParents) -> Lineage:
-    """For a session that has no row, or whose row has lost its parent."""
-    if verdict := by_id_and_platform(file.held_id, file.platform):
-        return verdict
-    if body.has_summary:
-        if parent_id := _predecessor(file, body, find):
-            evidence = (
-                "its file has a summary, and repeats its parent's start time, last prompt and last reply"
-            )
-            return Lineage(SPLIT, parent_id, evidence)
-        return unknown("it opens with a summary, but nothing on record shows of which session", SPLIT, USER)
+    """For a session that has no row, or whose row has lost its parent.
 
+    Nothing in a file proves that a person began it, so ``user`` needs the absence of every other sign.
+    """
+    return (
+        by_id_and_platform(file.held_id, file.platform)
+        or _as_split(file, body, find)
+        or _as_subagent(file, body, find)
+        or _as_conversation(file, body, find)
+    )
+
+
+def _as_split(file: OldFile, body: Body, find: FindParents) -> Lineage | None:
+    if not (body.has_summary or body.has_older_agent):
+        return None
+    if parent_id := _predecessor(file, body, find):
+        sign = "has a summary" if body.has_summary else "has a shortened history"
+        return Lineage(
+            SPLIT, parent_id, f"its file {sign}, and repeats its parent's start time and last reply"
+        )
+    if body.has_summary:
+        return unknown("it opens with a summary, but nothing on record shows of which session", SPLIT, USER)
+    return unknown(
+        "its agent is older than its id, but nothing on record shows what it continues", SPLIT, USER
+    )
+
+
+def _as_subagent(file: OldFile, body: Body, find: FindParents) -> Lineage | None:
     is_child = file.platform in ("subagent", "cron")
-    if is_child or not (body.has_top_level_tools or body.is_dialogue):
-        delegators = _delegators(file, body, find)
-        if len(delegators) == 1:
-            evidence = "its first prompt is a goal that its parent's file shows being delegated at that time"
-            return Lineage(SUBAGENT, delegators.pop(), evidence)
-        if delegators:
-            return unknown(f"any of {', '.join(sorted(delegators)[:5])} may have delegated it", SUBAGENT)
-        if is_child:
-            return unknown("it ran as a child, but nothing on record shows whose", SUBAGENT, SPLIT)
-        return unknown("it has one prompt, a subagent's tools and no row in state.db", USER, SUBAGENT)
+    fits = is_child or not (body.has_top_level_tools or body.is_dialogue)
+    delegators = sorted(_delegators(file, body, find))
+    if delegators and not fits:
+        reason = f"{delegators[0]} delegated its first prompt, but it has {_sign_of_a_person(body)}"
+        return unknown(reason, SUBAGENT, USER)
+    if len(delegators) == 1:
+        evidence = "its first prompt is a goal that its parent's file shows being delegated at that time"
+        return Lineage(SUBAGENT, delegators[0], evidence)
+    if delegators:
+        return unknown(f"any of {', '.join(delegators[:5])} may have delegated it", SUBAGENT)
+    if is_child:
+        return unknown("it ran as a child, but nothing on record shows whose", SUBAGENT, SPLIT)
+    reason = "it has one prompt, a subagent's tools and no row in state.db"
+    return unknown(reason, USER, SUBAGENT) if fits else None
+
+
+def _as_conversation(file: OldFile, body: Body, find: FindParents) -> Lineage:
+    if body.has_tools_of_a_review and body.is_dialogue:
+        return unknown("it has exactly a review's tools, and no row in state.db", REVIEW, USER)
     if original := _original(file, body, find):
         return unknown(f"it opens like {original}, and without a row in state.db it may be its branch", USER)
-    sign = "tools that subagents are denied" if body.has_top_level_tools else "more than one turn"
+    sign = _sign_of_a_person(body)
     return Lineage(USER, None, f"its file shows {sign}, and no summary or copy of any session on record")
+
+
+def _sign_of_a_person(body: Body) -> str:
+    return "tools that subagents are denied" if body.has_top_level_tools else "more than one turn"

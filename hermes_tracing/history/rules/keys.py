@@ -2,8 +2,8 @@
 
 import re
 
+from hermes_tracing.hermes.ids import ID_RESOLUTION, time_in_id
 from hermes_tracing.hermes.session_files import OldFile, is_session_file, parse_time
-from hermes_tracing.history.rules.verdicts import ID_RESOLUTION, time_in_id
 
 ID, GOAL, PROMPT, START, EXCHANGE = "id ", "goal ", "prompt ", "start ", "exchange "
 # These find the parent of a review from before Hermes 0.13. See history/index/replays.py.

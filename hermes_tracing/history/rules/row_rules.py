@@ -19,6 +19,10 @@ _HANDOVER_SECONDS = 30
 _SWITCH_SECONDS = 5
 _DEFAULT_SUBAGENT_ITERATIONS = (45, 50)
 
+MAY_BE_A_SUBAGENT = unknown(
+    "it has no parent in state.db, but one prompt and a subagent's iteration limit", USER, SUBAGENT
+)
+
 
 class Transcripts(Protocol):
     def opening(self, row: StateRow) -> Opening: ...
@@ -58,8 +62,7 @@ def _without_parent(row: StateRow, transcripts: Transcripts) -> Lineage:
         row.made_by_agent and row.config.get("max_iterations") in _DEFAULT_SUBAGENT_ITERATIONS
     )
     if has_subagents_limit and not opening.is_dialogue and row.end_reason in (None, "compression"):
-        reason = "it has no parent in state.db, but one prompt and a subagent's iteration limit"
-        return unknown(reason, USER, SUBAGENT)
+        return MAY_BE_A_SUBAGENT
     if not row.made_by_agent and transcripts.was_filled_with_a_copy(row):
         return unknown(f"it began with copied messages, as a branch does, but {lost}", USER)
     return Lineage(USER, None, "state.db gives it no parent")

@@ -1,9 +1,9 @@
 """What the rules for rows and for files share, such as what a session's id shows."""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from hermes_tracing.hermes.ids import cron_job_of
+from hermes_tracing.hermes.ids import cron_job_of, time_in_id
 from hermes_tracing.hermes.session_files import OldFile, parse_time
 from hermes_tracing.model import names
 from hermes_tracing.model.lineage import Lineage, SessionType
@@ -12,9 +12,7 @@ from hermes_tracing.model.values import Attributes
 OVERWRITER_SUFFIX = "_review"
 """Added to a session's id to name the review that overwrote its file, whose own id Hermes did not keep."""
 BRANCH = "branch"
-ID_RESOLUTION = timedelta(seconds=1)
 
-_GENERATED_ID = re.compile(r"(\d{8})_(\d{6})_[0-9a-f]{6,8}")
 _BACKGROUND_ID = re.compile(r"bg_(\d{6}_[0-9a-f]+|[0-9a-f]{6})")
 
 
@@ -59,12 +57,3 @@ def local_iso(text: str | None) -> str | None:
     """A time from a file, in a form that sorts as text."""
     time = parse_time(text)
     return time.isoformat() if time else None
-
-
-def time_in_id(session_id: str) -> datetime | None:
-    """The local time, to the second, at which Hermes generated this id."""
-    match = _GENERATED_ID.fullmatch(session_id)
-    try:
-        return datetime.fromisoformat(f"{match[1]}T{match[2]}") if match else None
-    except ValueError:
-        return None

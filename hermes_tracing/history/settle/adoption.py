@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hermes_tracing.hermes.home import path_of
-from hermes_tracing.hermes.ids import cron_job_of
+from hermes_tracing.hermes.ids import ID_RESOLUTION, cron_job_of, time_in_id
 from hermes_tracing.hermes.state_db import StateDb, StateDbError
 from hermes_tracing.history.rules.row_rules import judge_row
-from hermes_tracing.history.rules.verdicts import BRANCH, ID_RESOLUTION, in_a_cycle, time_in_id
+from hermes_tracing.history.rules.verdicts import BRANCH, in_a_cycle
 from hermes_tracing.history.settle.chain import PastSession, Settler
 from hermes_tracing.history.settle.pending import PendingIdentity, with_reserved_ids
 from hermes_tracing.history.settle.recovery import recover

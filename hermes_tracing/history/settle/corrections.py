@@ -3,15 +3,16 @@
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import NamedTuple
 
-from hermes_tracing.history.classifier import Classifier
+from hermes_tracing.history.classifier import Classifier, Records
 from hermes_tracing.history.index.file_index import FileIndex
 from hermes_tracing.history.index.scan import Scan
 from hermes_tracing.history.refresh import History
 from hermes_tracing.history.settle.backfill import Backfill, has_traced_turns, past_session
 from hermes_tracing.history.settle.chain import Settler
-from hermes_tracing.model.lineage import Identity, Lineage, Provenance
+from hermes_tracing.model.lineage import Identity, Lineage, Provenance, SessionType
 from hermes_tracing.model.spans import Source
 from hermes_tracing.store import schema
 from hermes_tracing.store.database import transaction
@@ -26,23 +27,29 @@ class Correction(NamedTuple):
     session_id: str
     was: Lineage
     now: Lineage
-    """The same as ``was`` for a descendant, which changes only its root and its trace."""
+    """Its type is ``None`` if the records rule out the old type, but do not show the right one."""
+    reason: str
     review_kind: str | None
+    start_ns: int | None
     blocked_by: str | None
     """The session that was traced live, this one or a descendant, because of which it must stay as it is."""
+
+    @property
+    def is_possible(self) -> bool:
+        return bool(self.now.type) and not self.blocked_by
 
 
 def find_corrections(history: History) -> list[Correction]:
     """Parents come before their children. Nothing is changed."""
     store = history.store
     wrong = {each.session_id: each for each in _contradicted(history)}
-    found = {key: each for key, each in wrong.items() if each.blocked_by}
+    found = {key: each for key, each in wrong.items() if not each.is_possible}
     todo = [key for key in wrong if key not in found]
     while todo:
         session_id = todo.pop()
         if session_id not in found and (row := sessions.read(store, session_id)):
-            lineage = row.lineage
-            unchanged = Correction(session_id, lineage, lineage, row.review_kind, None)
+            lineage, reason = row.lineage, "an ancestor's lineage changes"
+            unchanged = Correction(session_id, lineage, lineage, reason, row.review_kind, row.start_ns, None)
             found[session_id] = wrong.get(session_id, unchanged)
             todo += sessions.children(store, session_id)
 
@@ -67,12 +74,33 @@ def _contradicted(history: History) -> Iterator[Correction]:
             if not (row and records and is_final(row)):
                 continue
             was, now = row.lineage, classifier.lineage_of(records)
-            if now.type is None or now.agrees_with(was):
-                continue
             # Records get pruned. Losing the evidence for a parent does not make that parent wrong.
-            if was.parent_id and not (now.parent_id and classifier.records_of(was.parent_id)):
+            is_lost = was.parent_id and not (now.parent_id and classifier.records_of(was.parent_id))
+            start_ns = _right_start(row, records)
+            if not (is_lost or now.agrees_with(was) or was.type in now.candidates):
+                reason = now.evidence
+            elif detail := _wrong_detail(row, records, start_ns):
+                now, reason = was, detail
+            else:
                 continue
-            yield Correction(session_id, was, now, records.review_kind, _traced_below(history, session_id))
+            kind = records.review_kind or row.review_kind
+            yield Correction(session_id, was, now, reason, kind, start_ns, _traced_below(history, session_id))
+
+
+def _right_start(row: SessionRow, records: Records) -> int | None:
+    """The start changes only if it is the file's local time, read in the wrong zone."""
+    return records.start_ns if row.start_ns == replace(records, zone_shift=None).start_ns else row.start_ns
+
+
+def _wrong_detail(row: SessionRow, records: Records, start_ns: int | None) -> str | None:
+    """An identity holds these too. The keys in a file do not."""
+    if not row.is_published:
+        return None
+    if row.type == SessionType.REVIEW_AGENT and records.review_kind not in (None, row.review_kind):
+        return (
+            f"its kind of review is {records.review_kind}, and was recorded as {row.review_kind or 'unknown'}"
+        )
+    return "its start was read in the wrong time zone" if start_ns != row.start_ns else None
 
 
 def is_final(row: SessionRow) -> bool:
@@ -98,7 +126,7 @@ def _traced_below(history: History, session_id: str) -> str | None:
 
 def apply_corrections(history: History, corrections: Sequence[Correction], source: Source) -> dict[str, str]:
     """Returns the sessions that could not be corrected, each with the reason."""
-    allowed = [each for each in corrections if not each.blocked_by]
+    allowed = [each for each in corrections if each.is_possible]
     identities = _new_identities(history, allowed, source)
     failures: dict[str, str] = {}
     unfinished_parents: set[str | None] = set()
@@ -133,7 +161,8 @@ def _new_identities(
         if row := sessions.read(history.store, each.session_id):
             lineage = each.now._replace(root_id="", provenance=Provenance.SETTLED)
             job = None if above else history.database.cron_job_of(parent_id or row.id)
-            settler.settle([past_session(row._replace(review_kind=each.review_kind, cron_job=job), lineage)])
+            row = row._replace(review_kind=each.review_kind, start_ns=each.start_ns, cron_job=job)
+            settler.settle([past_session(row, lineage)])
     return settler.identities
 
 

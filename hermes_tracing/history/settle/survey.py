@@ -73,7 +73,7 @@ def correction_to_json(correction: Correction) -> Json:
         "own_session_id": correction.session_id,
         "was": {"session_type": was.type_name, "parent_session_id": was.parent_id},
         "now": {"session_type": now.type_name, "parent_session_id": now.parent_id},
-        "reason": "an ancestor's lineage changes" if was == now else now.evidence,
+        "reason": correction.reason,
         "blocked_by": correction.blocked_by,
     }
 
