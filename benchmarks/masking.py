@@ -27,6 +27,9 @@ HOSTILE_UNITS = [
     "am_a.",
     "eyJaaaaaaaaaaaaa.",
     "password" + " " * 1000,
+    "key for key for ",
+    "key (",
+    "${token:",
 ]
 _ROUNDS = 3
 

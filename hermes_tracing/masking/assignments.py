@@ -4,16 +4,17 @@ import re
 import string
 from collections.abc import Iterator
 
+from hermes_tracing.masking.labels import labelled_secret
 from hermes_tracing.masking.secret_names import LONGEST_NAME, STEMS, NameKind, kind_of
 from hermes_tracing.masking.shapes import (
     JUDGED_LENGTH,
+    Place,
     could_be_variable,
+    is_expression,
     is_reference,
     is_secret,
     looks_random,
 )
-
-Place = tuple[int, int]
 
 _END_OF_NAME = re.compile(rf"(?:{STEMS})[a-z0-9_.-]*+".encode())
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
@@ -48,34 +49,53 @@ _BARE = re.compile(
     re.VERBOSE,
 )
 _CLOSING = ",;.:)]}>"
-_CALL = re.compile(r"[-*&!~(\[{]*+([A-Za-z_][\w.?]*+(?:(?:->|::)\w++)*)(?:[(\[<,]|[)\]}](?!\w))|[(\[{]")
-_RARE_IN_CODE = re.compile(r"[@#$^!%&*]")
 _IDENTIFIER = re.compile(r"[-*&!@:]*[A-Za-z_][\w.]*")
 _WORD_WITH_NUMBER = re.compile(r"[A-Za-z]{4,}\d+")
 _END_OF_SETTING = re.compile(r"""[ \t]*+(?:[\r\n"'`&]|\\n|\Z)|[ ]++(?:\#|-{1,2}\w|[\w.-]++=)|;\w""")
 _AFTER_A_STRING = re.compile(r"[\s,)\]};]|[+.%]\s?[a-z_(]")
 _ONLY_IN_QUERIES = ("code", "session")
+_NGINX_DIRECTIVE = re.compile("(?:proxy|fastcgi|uwsgi|scgi|grpc|memcached)_pass")
+_AN_ARGUMENT = re.compile(r"[ \t]++\w")
+_COMMAND = re.compile(r"[a-z/][\w./-]{1,40} ")
+_DEFAULT = re.compile(r":?[-=]")
+_AFTER_A_NAME = re.compile(r"""[\s"'`\\*:=?,>(\[\]]""")
 
 
 def assigned_secrets(text: str) -> Iterator[Place]:
     done = 0
     # Searching lower-case bytes is several times faster than ignoring case, and keeps every position.
     for word in _END_OF_NAME.finditer(text.encode("ascii", "replace").lower()):
-        link = _LINK.match(text, word.end())
-        if not link or link.end() < done:
+        # A name inside a secret means nothing, unless the secret has only run into the name and its sign.
+        if word.end() < done - len("[0]=>") or not _AFTER_A_NAME.match(text, word.end()):
             continue
         before = text[max(word.start() - LONGEST_NAME, 0) : word.start()]
         lead = before.rstrip(_NAME_CHARACTERS)
         name = text[word.start() - len(before) + len(lead) : word.end()]
-        kind = _kind(lead[-1:], name, link)
-        start = link.end()
-        while kind and (place := _value_at(text, start, kind, link)):
+        if _NGINX_DIRECTIVE.fullmatch(name) and _AN_ARGUMENT.match(text, word.end()):
+            continue
+        places = list(_assigned(text, word.end(), lead, name))
+        if not places and (place := labelled_secret(text, word.end(), lead, name)):
+            places = [place]
+        for place in places:
             yield place
             done = place[1]
-            following = _NEXT_IN_LIST.match(text, done) if link[0].rstrip().endswith("[") else None
-            if not following:
-                break
-            start = following.end()
+
+
+def _assigned(text: str, position: int, lead: str, name: str) -> Iterator[Place]:
+    link = _LINK.match(text, position)
+    if not link or not (kind := _kind(lead[-1:], name, link)):
+        return
+    start = link.end()
+    if lead.endswith("${"):  # In ${NAME:-default} and its like, only a default can be a secret.
+        if not (default := _DEFAULT.match(text, position)):
+            return
+        start = default.end()
+    while place := _value_at(text, start, kind, link):
+        yield place
+        following = _NEXT_IN_LIST.match(text, place[1]) if link[0].rstrip().endswith("[") else None
+        if not following:
+            return
+        start = following.end()
 
 
 def _kind(lead: str, name: str, link: re.Match[str]) -> NameKind | None:
@@ -93,13 +113,17 @@ def _kind(lead: str, name: str, link: re.Match[str]) -> NameKind | None:
         return NameKind.PASSWORD
     if link["assigns"] or (name.startswith("--") and kind is NameKind.PASSWORD and link[0].isspace()):
         return kind
-    return NameKind.POSSIBLE if kind and (kind is not NameKind.POSSIBLE or not name.isalpha()) else None
+    if kind in (None, NameKind.FAINT) or (kind is NameKind.POSSIBLE and name.isalpha()):
+        return None
+    return NameKind.POSSIBLE
 
 
 def _value_at(text: str, position: int, kind: NameKind, link: re.Match[str]) -> Place | None:
     opening = _OPENING.match(text, position)
     assert opening
     start, quote = opening.end(), opening[1]
+    if quote == "`" and link[0] == "=" and _COMMAND.match(text, start):
+        return None
     if quote:
         end = _end_of(_UP_TO_ESCAPED_QUOTE if "\\" in quote else _UP_TO_QUOTE[quote[-1]], text, start)
         if text.startswith(quote, end) and not _AFTER_A_STRING.match(text, start):
@@ -114,8 +138,10 @@ def _value_at(text: str, position: int, kind: NameKind, link: re.Match[str]) -> 
 
 def _is_bare_secret(kind: NameKind, value: str, link: re.Match[str], end: int) -> bool:
     """Without quotes, the value may be code, which must stay as it is."""
-    if is_reference(value) or _is_expression(value):
+    if is_reference(value) or is_expression(value):
         return False
+    if kind is NameKind.FAINT:
+        return is_secret(kind, value)
     if looks_random(value):
         return True
     if not is_secret(kind, value):
@@ -124,14 +150,6 @@ def _is_bare_secret(kind: NameKind, value: str, link: re.Match[str], end: int) -
         return kind is NameKind.PASSWORD or any(map(str.isdigit, value))
     is_setting = not link[0].endswith("= ") and _END_OF_SETTING.match(link.string, end)
     return bool(is_setting) and not could_be_variable(value)
-
-
-def _is_expression(value: str) -> bool:
-    """Whether its brackets make it a call or a lookup. A generated password may have brackets too."""
-    call = _CALL.match(value)
-    if not call or looks_random(call[1] or ""):
-        return False
-    return not (_RARE_IN_CODE.search(value, 1) and looks_random("_".join(re.findall(r"\w+", value))))
 
 
 def _end_of(pattern: re.Pattern[str], text: str, start: int, limit: int | None = None) -> int:

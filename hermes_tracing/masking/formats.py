@@ -8,13 +8,14 @@ import string
 import sys
 from collections.abc import Iterator
 
-from hermes_tracing.masking.assignments import Place
-from hermes_tracing.masking.shapes import JUDGED_LENGTH, is_reference, looks_random
+from hermes_tracing.masking.shapes import JUDGED_LENGTH, Place, is_reference, looks_random
 
 _PREFIXES = (
     r"sk-|[sr]k_|gh[pousr]_|github_pat_|gl(?:pat|oas|dt|rtr?|cbt|ptt|ft|imt|agent|soat|ffct|wt)-|GR1348941"
     r"|xox[a-z]-|xapp-|whsec_|shp(?:at|ss|ca)_|SG\.|ya29\.|GOCSPX-|hv[sb]\.|do[opr]_v1_|pypi-|bb_live_|pk-lf-"
     r"|(?:hf|r8|npm|fal|am|exa|gsk|syt|retaindb|mem0|brv|ntn|fw|fpk)_|(?:pplx|fc|tvly|hsk|xai|fw|nvapi)-"
+    r"|AGE-SECRET-KEY-|tskey-|PMAK-|csk-|dp\.(?:pt|st|sa)\.|ATATT3|pscale_(?:pw|tkn)_"
+    r"|(?:lin_api|dckr_pat|sbp|sb_secret|glsa|glc|figd|sntry[su]|lsv2|pcsk)_"
 )
 # A key starts a word. After "+" or "/", the forms that have no punctuation would also match inside base64.
 _KEY = re.compile(
@@ -24,6 +25,8 @@ _KEY = re.compile(
       | (?<![+/]) (?:AIza ([\w-]{{30,}}+) | gAAAAA ([\w-]{{60,}}+))
       | eyJ ([\w-]{{10,}}+ (?:={{0,2}}\.[\w-]{{4,}}+){{1,4}})
       | (?<=\d{{8}}:) ([\w-]{{30,}}+)  # Telegram
+      | ([MNO][\w-]{{23,27}}\.[\w-]{{6}}\.[\w-]{{27,}}+)  # Discord
+      | (?<![+/]) (?:dapi ([0-9a-f]{{32}}) | [xyz]prv ([A-Za-z0-9]{{107}})) (?![\w+/])  # Databricks, wallets
     )""",
     re.VERBOSE | re.ASCII,
 )
@@ -33,7 +36,8 @@ _LONG_RUN = re.compile(b"a" * 13 + b"a*+")
 
 _IN_URL = r"""(?:(?!://)[^\s"'@])"""
 _ARGUMENT = r"""["']?([^\s"'\\`]++)"""
-_LOGIN = rf"[^\s:]{{0,99}}:{_ARGUMENT}"
+# What follows `date -u` is a format or a time, and what follows `id -u` is the end of a command.
+_LOGIN = rf"""(?![ ]?["']?[+%)`]|-)[^\s:]{{0,99}}:{_ARGUMENT}"""
 _SAME_COMMAND = r"\b[^\n|;]{0,300}?[ ]"
 # Each pattern has the secret as its last group, and is tried only on a text that holds its hint.
 _PATTERNS = [

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from hermes_tracing.masking.known import KnownSecrets, unused_key
 from hermes_tracing.masking.private_keys import hide_key_lines
 from hermes_tracing.masking.secret_names import NameKind, kind_of
 from hermes_tracing.masking.shapes import MASK, is_secret
@@ -24,21 +25,26 @@ _JSON_START = re.compile(r"\s*+(?=[{\[])")
 # They are remembered by hash and length, so that no text stays in memory.
 _harmless: Recent[int, bool] = Recent(10_000)
 
-_Mask = Callable[[str], str]
+_Mask = Callable[[str, KnownSecrets], str]
 
 
-def masked(value: object) -> Any:
-    return _rebuild(value, _mask_text, ())
+def masked(value: object, known: KnownSecrets | None = None) -> Any:
+    """A secret that is found anywhere in the value is hidden everywhere in it.
+
+    To mask one document in several calls, give each the same ``known``. It applies to the later calls.
+    """
+    known = known or KnownSecrets()
+    return known.hidden_in(_rebuild(value, _mask_text, known, ()))
 
 
 def plain(value: object) -> Any:
     """Convert a value to JSON data without masking it."""
-    return _rebuild(value, None, ())
+    return _rebuild(value, None, KnownSecrets(), ())
 
 
-def _rebuild(value: object, mask: _Mask | None, within: tuple[int, ...]) -> Any:
+def _rebuild(value: object, mask: _Mask | None, known: KnownSecrets, within: tuple[int, ...]) -> Any:
     if isinstance(value, str):
-        return mask(value) if mask and len(value) >= _SHORTEST_SECRET else value
+        return mask(value, known) if mask and len(value) >= _SHORTEST_SECRET else value
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
@@ -46,39 +52,41 @@ def _rebuild(value: object, mask: _Mask | None, within: tuple[int, ...]) -> Any:
     if isinstance(value, float):
         return value if math.isfinite(value) else repr(value)
     if not isinstance(value, dict | list | tuple):
-        return _rebuild(_spell(value), mask, within)
+        return _rebuild(_spell(value), mask, known, within)
     if len(within) >= _MAX_DEPTH or id(value) in within:
         return "<nested too deeply>"
     within = (*within, id(value))
     if not isinstance(value, dict):
-        return [_rebuild(item, mask, within) for item in value]
+        return [_rebuild(item, mask, known, within) for item in value]
     rebuilt: dict[str, Any] = {}
     for key, item in list(value.items()):
         name = key if isinstance(key, str) else _spell(key)
         shown, kind = (_short_key if len(name) <= _LONGEST_CACHED_KEY else _key)(name, mask)
-        while shown in rebuilt:  # two different keys look the same once masked
-            shown += f" ({len(rebuilt)})"
         if mask and name == "value":
             # In {"name": "DB_PASSWORD", "value": ...}, the name that matters is another field.
             kind = kind_of(_spell(value.get("name", value.get("key"))))
-        rebuilt[shown] = _rebuild(_blanked(kind, item) if kind else item, mask, within)
+        shown = unused_key(shown, rebuilt)
+        rebuilt[shown] = _rebuild(_blanked(kind, item, known) if kind else item, mask, known, within)
     return rebuilt
 
 
 def _key(name: str, mask: _Mask | None) -> tuple[str, NameKind | None]:
     """How a key is shown, and what kind of secret it suggests for its value."""
-    return _rebuild(name, mask, ()), kind_of(name) if mask else None
+    return _rebuild(name, mask, KnownSecrets(), ()), kind_of(name) if mask else None
 
 
 # The same few keys come in every message, and in every row of a result.
 _short_key = lru_cache(maxsize=1024)(_key)
 
 
-def _blanked(kind: NameKind, value: object, *, in_list: bool = False) -> object:
+def _blanked(kind: NameKind, value: object, known: KnownSecrets, *, in_list: bool = False) -> object:
     """Mask the value of a key whose name suggests a secret."""
     if isinstance(value, list | tuple) and not in_list:
-        return [_blanked(kind, item, in_list=True) for item in value]
-    return MASK if isinstance(value, str | bytes | int) and is_secret(kind, _spell(value)) else value
+        return [_blanked(kind, item, known, in_list=True) for item in value]
+    if not (isinstance(value, str | bytes | int) and is_secret(kind, _spell(value))):
+        return value
+    known.add(_spell(value))
+    return MASK
 
 
 def _spell(value: object) -> str:
@@ -88,40 +96,40 @@ def _spell(value: object) -> str:
         return f"<{type(value).__name__}>"
 
 
-def _mask_text(text: str) -> str:
+def _mask_text(text: str, known: KnownSecrets) -> str:
     fingerprint = (len(text) << 64) + hash(text)
     if _harmless.get(fingerprint):
         return text
-    result = _mask_anew(text)
+    result = _mask_anew(text, known)
     if result == text:
         _harmless.put(fingerprint, True)
     return result
 
 
-def _mask_anew(text: str) -> str:
+def _mask_anew(text: str, known: KnownSecrets) -> str:
     if _INLINE_FILE.fullmatch(text):  # an inline file, which an accidental match would corrupt
         return text
     if _JSON_START.match(text):
         # Parse tool arguments and results first. In raw JSON, escapes hide secrets and masks break syntax.
         try:
-            return _mask_json(hide_key_lines(text))
+            return _mask_json(hide_key_lines(text), known)
         except (ValueError, RecursionError):
             pass
-    return redact(text)
+    return redact(text, known)
 
 
-def _mask_json(text: str) -> str:
+def _mask_json(text: str, known: KnownSecrets) -> str:
     start = len(text) - len(text.lstrip())
     data, end = json.JSONDecoder(object_pairs_hook=_without_repeats, strict=False).raw_decode(text, start)
-    hidden = _rebuild(data, _mask_field, ())
+    hidden = _rebuild(data, _mask_field, known, ())
     body = text[start:end] if hidden == data else json.dumps(hidden, ensure_ascii=False)
     # Hermes may append hints for the model.
-    return text[:start] + body + (text[end:] and redact(text[end:]))
+    return text[:start] + body + (text[end:] and redact(text[end:], known))
 
 
-def _mask_field(text: str) -> str:
+def _mask_field(text: str, known: KnownSecrets) -> str:
     # Cache single words, such as a status. Other values rarely repeat and would fill the cache.
-    return _mask_text(text) if text.isidentifier() else _mask_anew(text)
+    return (_mask_text if text.isidentifier() else _mask_anew)(text, known)
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

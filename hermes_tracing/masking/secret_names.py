@@ -4,7 +4,10 @@ import re
 from enum import Enum, auto
 from functools import lru_cache
 
-STEMS = "pass|pw|secret|token|key|cred|auth|bearer|cookie|jwt|sig|sess|code|identified"
+STEMS = (
+    "pass|pw|secret|token|key|cred|auth|bearer|cookie|jwt|sig|sess|code|identified"
+    "|pk(?![a-z])|sk(?<![a-z]sk)(?![a-z])|sec(?![a-z])|priv(?![a-z])|pat(?![a-z])|tok(?![a-z])"
+)
 """Every name that has a kind contains one of these."""
 LONGEST_NAME = 80
 
@@ -19,6 +22,7 @@ _POSSIBLE = re.compile(
     r" (key|auth|pass|pwd?|creds?|sig|signature|cookies|key data|\w*sessid)$"
     r"|(password|secret|token|api ?key|(secret|private|access) key)s?( \w+)?$"
 )
+_SHORT = re.compile(r" (pk|sk|sec|priv|pat|tok)$")
 _PUBLIC = re.compile(
     r" (public|pub|cache|sort|primary|foreign|partition|idempotency|object|row|host|page) (key|token)$"
     r"| (ids?|name|file|path|dir|url|uri|endpoint|var|type|arn|ref|count|limit|prefix|pattern|re|env)$"
@@ -32,6 +36,8 @@ class NameKind(Enum):
     """A program chose the value, so it is never a short word."""
     POSSIBLE = auto()
     """The name has other meanings too, so only a value that looks random is a secret."""
+    FAINT = auto()
+    """An abbreviation or an everyday word, so only a long value that is no hash or UUID is a secret."""
 
 
 def kind_of(name: str) -> NameKind | None:
@@ -47,4 +53,6 @@ def _kind_of(name: str) -> NameKind | None:
         return NameKind.PASSWORD
     if _TOKEN.search(words):
         return NameKind.TOKEN
-    return NameKind.POSSIBLE if _POSSIBLE.search(words) else None
+    if _POSSIBLE.search(words):
+        return NameKind.POSSIBLE
+    return NameKind.FAINT if _SHORT.search(words) else None

@@ -5,6 +5,8 @@ from itertools import pairwise
 
 from hermes_tracing.masking.secret_names import NameKind
 
+Place = tuple[int, int]
+
 MASK = "***"
 JUDGED_LENGTH = 200
 """Only this much of a value is looked at, so that judging takes constant time."""
@@ -28,19 +30,26 @@ _SHORTEST_TOKEN = 8
 _PART = re.compile(r"[^\s_./:-]+")
 # Hexadecimal; too long for a word; or masked by Hermes, which leaves ten characters readable.
 _OPAQUE = re.compile(rf"(?=.*\d)[0-9a-fA-F-]{{12,}}|[a-z]{{20,}}|\S{{{JUDGED_LENGTH}}}|\S{{6}}\.\.\.\S{{4}}")
+# Both cases and a digit, or a wallet's private key.
+_KEY_LIKE = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w+/=-]{24,}|0x[0-9a-fA-F]{64}")
 _VARIABLE = r"(?:[A-Z_]+\d{0,2}|[a-z_]+\d{0,2}|[A-Za-z][a-z]+(?:[A-Z][a-z]+)+)"
 _REFERENCE = re.compile(
     rf"""(?: \$\d | \$(?:env:)?{_VARIABLE}(?:[-/.:\[].*)? | %{_VARIABLE}%  # shell variables
         | [\w .:/-]{{0,40}}  # templates
           (?: [$\#]?\{{(?:[\w.]*|[a-z_.]{{3}}.*)\}}.* | \$\([a-z]{{2}}.* | %(?:\(\w+\))?[srd] )
+        | (?:%[-+\#0]?[\d.*]{{0,5}}[A-Za-z](?:[^\w%]|\\n|[TZ]){{0,3}})+  # format strings
+        | %[sdv][&;,\\ ].* | \{{\d?[:!][\w<>^.:]*\}}
+        | \$\([(<].* | \^?(?:\.[*+]|\\?\(\.[*+]|\[\^).*  # commands and regular expressions
         | \$?\{{\{{.* | \$\{{.* | (?:\w+[=,])?<[\w -]*>? | \[[\w ]*\] | \\[xs].*  # placeholders and patterns
         | .*(?:\*\*\*|…).* | .*\.\.\. | [xX*•]+ | \W+  # already masked, or only punctuation
-        | (?:~|\.\.?|/[a-z]{{2,10}}|/Users)/[\w./-]* | [a-z][a-z0-9+]*://.*  # paths and URLs
+        | (?:~|\.\.?|/[a-z]{{2,10}}|/Users|unix:)/[\w./-]* | [a-z][a-z0-9+]*://.*  # paths and URLs
         | (?:os\.(?:getenv|environ)|process\.env).*
     )""",
     re.VERBOSE | re.DOTALL,
 )
 _NUMBER = re.compile(r"[-+]?(?:[\d_,.]{1,19}(?:e[-+]?\d{1,3})?[kKmM]?|0[xX][0-9a-fA-F]{1,8})")
+_CALL = re.compile(r"[-*&!~(\[{]*+([A-Za-z_][\w.?]*+(?:(?:->|::)\w++)*)(?:[(\[<,]|[)\]}](?!\w))|[(\[{]")
+_RARE_IN_CODE = re.compile(r"[@#$^!%&*]")
 _PIN = re.compile(r"\d{4,}")
 _CONSTANT = re.compile(r"[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+")
 _LABEL = re.compile(r"[A-Za-z]*[_.][A-Za-z_.]*|same-origin")
@@ -67,11 +76,21 @@ def is_reference(value: str) -> bool:
     return not value or bool(_REFERENCE.fullmatch(value[:JUDGED_LENGTH]))
 
 
+def is_expression(value: str) -> bool:
+    """Whether its brackets make it a call or a lookup. A generated password may have brackets too."""
+    call = _CALL.match(value)
+    if not call or looks_random(call[1] or ""):
+        return False
+    return not (_RARE_IN_CODE.search(value, 1) and looks_random("_".join(re.findall(r"\w+", value))))
+
+
 def is_secret(kind: NameKind, value: str) -> bool:
     """Judge a value that is certainly data and not code, such as the text between quotes."""
     value = value[:JUDGED_LENGTH]
     if is_reference(value) or _NO_VALUE.fullmatch(value):
         return False
+    if kind is NameKind.FAINT:
+        return bool(_KEY_LIKE.fullmatch(value)) and looks_random(value)
     if kind is NameKind.POSSIBLE:
         return " " not in value and "\\" not in value and looks_random(value)
     if any(map(looks_random, value.split())):
