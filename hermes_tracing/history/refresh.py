@@ -64,7 +64,7 @@ class History(Home):
         scan = Scan(self.path, self.store, self.database, self.files, self.progress)
         scan.run(thorough=thorough)
         self.notes += scan.notes
-        judge_queued(self.store, self.classifier, self.database, self.progress)
+        judge_queued(self, self.progress)
         place_queued(self.store, self.database, self.progress)
 
     def count_tool_calls(self, *, family_id: str | None = None, active_since_ns: int | None = None) -> None:

@@ -3,6 +3,7 @@
 Each job has its own thread, so an endpoint that hangs delays none of the others.
 """
 
+import os
 import random
 import shlex
 import threading
@@ -17,8 +18,10 @@ from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording.collect import collect, live_journal_sizes, remove_leftovers, trim_journals
 from hermes_tracing.recording.journal import LOST, Journal
+from hermes_tracing.store.clones import claim_folder
 from hermes_tracing.store.database import StoreError, StoreWasCorruptError, open_store, read_note, write_note
 from hermes_tracing.store.retention import enforce_limits
+from hermes_tracing.store.tables.span_rows import LAST_FAILURE
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.fork_gate import holding_forks
 from hermes_tracing.util.guard import guard, recovered, warn_once
@@ -43,11 +46,14 @@ def open_metrics_sender(folder: Folder, settings: Settings) -> "MetricsSender":
 
 class Worker:
     def __init__(self, folder: Folder, settings: Settings, journal: Journal) -> None:
+        claim_folder(folder)
         self._folder = folder
         self._settings = settings
         self._journal = journal
         self._doctor = f"`hermes tracing doctor --home {shlex.quote(str(folder.path.parent))}`"
         self._deadline = 0.0
+        self._clean_up_at = 0.0
+        self._cannot_send = False
         self._finishing = threading.Event()
         self._collected_last = threading.Event()
         self._new_spans = threading.Event()
@@ -74,7 +80,7 @@ class Worker:
 
     def _collect_loop(self) -> None:
         collected = None
-        clean_up_at = 0.0
+        self._warn_of_unfinished_upgrade()
         while not self._collected_last.is_set():
             last = self._finishing.wait(POLL_SECONDS)
             is_stuck = True
@@ -90,12 +96,21 @@ class Worker:
                 self._collected_last.set()
                 self._new_spans.set()
             self._collected_first.set()
-            if time.monotonic() >= clean_up_at:
-                clean_up_at = time.monotonic() + _CLEAN_UP_SECONDS
+            if time.monotonic() >= self._clean_up_at:
+                self._clean_up_at = time.monotonic() + _CLEAN_UP_SECONDS
                 with guard, self._warn_on_disk_errors():
                     if is_stuck:
                         self._trim_journals()
                     self._clean_up()
+
+    def _warn_of_unfinished_upgrade(self) -> None:
+        if os.path.exists(self._folder.upgrading):
+            home = shlex.quote(str(self._folder.home))
+            warn_once(
+                f"upgrade {self._folder.path}",
+                f"{self._folder.store} needs an upgrade, which an earlier run was too short to finish. Spans "
+                f"wait until it is done. Run `hermes tracing list --home {home}`.",
+            )
 
     def _trim_journals(self) -> None:
         if lost := trim_journals(self._folder, self._settings.max_size_mb * 1e6):
@@ -109,7 +124,9 @@ class Worker:
         if not self._folder.store.exists():
             return
         with open_store(self._folder) as store:
-            unsent = enforce_limits(store, self._settings)
+            has_failed = self._cannot_send or read_note(store, LAST_FAILURE)
+            is_sending = bool(self._settings.endpoint) and not has_failed
+            unsent = enforce_limits(store, self._settings, is_sending=is_sending)
             # This lists every identity file, which is too slow to do every minute or in every short run.
             if abs(time.time() - read_note(store, _LAST_SWEEP, 0)) > _SWEEP_SECONDS:
                 remove_leftovers(self._folder)
@@ -140,6 +157,8 @@ class Worker:
                 report = self._attempt(
                     sender.send_waiting, last, topic, "The spans are kept and will be sent later."
                 )
+                if report and bool(report.problem) != self._cannot_send:
+                    self._cannot_send, self._clean_up_at = bool(report.problem), 0.0
                 if report and (report.refused or report.rejected):
                     warn_once(f"refused {topic}", f"the endpoint refused some spans; see {self._doctor}.")
                 if last:

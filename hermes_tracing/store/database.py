@@ -22,6 +22,9 @@ from hermes_tracing.util.guard import warn_once
 from hermes_tracing.util.locks import Lock
 from hermes_tracing.util.progress import Progress, silently
 
+COUNTED_BEFORE = "counted_before"
+"""The note that says until when a store that was since lost counted the metrics."""
+
 _BUSY_SECONDS = 20
 _CHECKPOINT_BYTES = 4_000_000
 _WRITER_PRAGMAS = (
@@ -188,9 +191,16 @@ def _upgrade(store: Store, folder: Folder, progress: Progress) -> None:
                 _create_tables(store)
                 # If an earlier store was lost, its sessions still have their identities.
                 session_rows.publish(store, Identities(folder))
+                with suppress(FileNotFoundError):
+                    write_note(store, COUNTED_BEFORE, folder.last_counted.stat().st_mtime_ns)
         elif version < schema.VERSION:
+            # If this process exits first, the file tells the next one that short runs cannot finish the job.
+            with suppress(OSError):
+                folder.upgrading.touch(0o600)
             with transaction(store):
                 migrations.migrate(store, store, version, progress)
+            with suppress(OSError):
+                folder.upgrading.unlink()
 
 
 def _create_tables(store: Store) -> None:

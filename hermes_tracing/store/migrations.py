@@ -13,7 +13,7 @@ from hermes_tracing.model.lineage import Identity, NewerFormatError
 from hermes_tracing.model.spend import TURN_PURPOSE
 from hermes_tracing.store import schema
 from hermes_tracing.store.schema import CountedBy, Store
-from hermes_tracing.store.tables import run_rows, session_rows, skill_rows, totals
+from hermes_tracing.store.tables import kept_rows, run_rows, session_rows, skill_rows, totals
 from hermes_tracing.util.progress import Progress, in_batches
 
 _SPANS_AT_ONCE = 5000
@@ -117,6 +117,11 @@ def _to_format_3(store: Store, spans: Store, progress: Progress) -> None:
     """Only adds tables, which is why the step before it can use today's definitions of the others."""
     schema.execute_all(store, schema.KEPT_TABLES + run_rows.TABLES + skill_rows.TABLES)
     store.execute("INSERT INTO seen_rows (session_id, calls) SELECT id, 0 FROM sessions WHERE has_row")
+    failed = store.execute("SELECT id FROM sessions WHERE failed_turns OR last_turn_error IS NOT NULL")
+    for (session_id,) in progress(failed.fetchall(), "Upgrading failed turns"):
+        kept_rows.add_failed_turns(store, spans, session_id)
+    # So that the marks leave the store at once.
+    store.execute("DELETE FROM notes WHERE name IN ('last_fold', 'last_sweep')")
 
 
 # The first step takes format 1 to format 2, and so on.

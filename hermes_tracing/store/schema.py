@@ -9,6 +9,11 @@ from enum import IntEnum
 
 VERSION = 3
 UNKNOWN_MINUTE = -1
+SPAN_BYTES = "span_bytes"
+"""The note that holds the last span that retention measured, and the size of all up to that one.
+
+Any other code that deletes or shortens spans must delete it.
+"""
 
 Store = sqlite3.Connection
 
@@ -250,7 +255,7 @@ CREATE TABLE file_keys (
     PRIMARY KEY (key, born, file)
 ) WITHOUT ROWID;
 
--- The marks from the folder `written`, once they are a day old.
+-- Where format 2 kept old marks. They move to `written.archive`, which outlives a lost store.
 CREATE TABLE written_files (
     name TEXT PRIMARY KEY,
     mark BLOB NOT NULL

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tracing.store.database import read_store
 from hermes_tracing.store.folding import folded_marks
 from hermes_tracing.util.files import open_private, staged
 from hermes_tracing.util.folder import Folder
@@ -47,13 +46,12 @@ def note_sighting(folder: Folder, path: Path, sighting: Sighting) -> None:
 
 def read_marks(folder: Folder) -> dict[str, Sighting | None]:
     """By the name of the file that each one marks. Raises StoreError if the store cannot be read."""
-    # The files are read first, because folding writes to the store before it removes a file.
+    # The files are read first, because folding writes the archive before it removes a file.
     recent = {}
     for mark in folder.written.glob("session_*.json"):
         with suppress(OSError):
             recent[mark.name] = mark.read_bytes()
-    with read_store(folder) as store:
-        return {name: _sighting_in(data) for name, data in (folded_marks(store) | recent).items()}
+    return {name: _sighting_in(data) for name, data in (folded_marks(folder) | recent).items()}
 
 
 def _sighting_in(mark: bytes) -> Sighting | None:

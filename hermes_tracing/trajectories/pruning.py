@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from hermes_tracing.hermes.state_db import StateDb, StateDbError
 from hermes_tracing.store.database import open_store
-from hermes_tracing.store.folding import forget_marks
+from hermes_tracing.store.folding import update_marks
 from hermes_tracing.trajectories.marks import DOUBTED, OUR_LAYOUT, Sighting, note_sighting, read_marks
 from hermes_tracing.util.files import is_abandoned, remove_abandoned_temporaries
 from hermes_tracing.util.folder import Folder
@@ -119,7 +119,7 @@ def remove_leftovers(home: Path) -> None:
                 (folder.written / name).unlink()
     if needless and folder.store.exists():
         with open_store(folder) as store:
-            forget_marks(store, needless)
+            update_marks(folder, store, remove=set(needless))
     remove_abandoned_temporaries(home / "sessions")
     remove_abandoned_temporaries(folder.written)
 

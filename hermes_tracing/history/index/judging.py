@@ -1,67 +1,136 @@
-"""Bring a session's row in the store up to date with its own records."""
+"""Bring a session's row in the store up to date with its own records.
+
+What has been read stays when Hermes deletes those records: the spend, the person, the edits and the parent.
+"""
 
 import json
+import os
 
 from hermes_tracing.hermes.session_files import Ending, parse_time
-from hermes_tracing.hermes.state_db import StateDb
-from hermes_tracing.history.classifier import Classifier, Records
+from hermes_tracing.hermes.state_db import StateDb, StateRow
+from hermes_tracing.history.classifier import Records
+from hermes_tracing.history.home import Home
 from hermes_tracing.history.index.placing import Claim
 from hermes_tracing.history.index.spend import untraced_tasks, untraced_turns
+from hermes_tracing.model.edits import label
 from hermes_tracing.model.lineage import EVIDENCE, Provenance
 from hermes_tracing.model.spend import TURN_PURPOSE, Spend, add_up
 from hermes_tracing.model.values import clean_text
 from hermes_tracing.store.database import transaction
 from hermes_tracing.store.reading import sessions
+from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON, Forgotten
 from hermes_tracing.store.reading.sessions import SessionRow
 from hermes_tracing.store.schema import Store
-from hermes_tracing.store.tables import session_rows, totals
+from hermes_tracing.store.tables import kept_rows, session_rows, totals
+from hermes_tracing.store.tables.kept_rows import SeenRow
 from hermes_tracing.store.tables.session_rows import Queue
 from hermes_tracing.store.tables.totals import Charge
 from hermes_tracing.util import clock
+from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.progress import Progress, in_batches
 
 # An untraced turn that has been silent for this long is not going to finish.
 _ABANDONED_SECONDS = 3600
 
 
-def judge_queued(store: Store, classifier: Classifier, database: StateDb, progress: Progress) -> None:
+def judge_queued(home: Home, progress: Progress) -> None:
+    store = home.store
     for batch in in_batches(session_rows.queued(store, Queue.TO_JUDGE), "Classifying sessions", progress):
         with transaction(store):
+            # Read under the write lock, because `forget` may have run since the last batch.
+            forgotten = Forgotten.read(Folder(home.path))
             for session_id in batch:
                 if session_rows.dequeue(store, Queue.TO_JUDGE, session_id):
-                    _judge(store, classifier, database, session_id)
+                    _judge(home, session_id, forgotten)
 
 
-def _judge(store: Store, classifier: Classifier, database: StateDb, session_id: str) -> None:
+def _judge(home: Home, session_id: str, forgotten: Forgotten) -> None:
+    store = home.store
     before = sessions.read(store, session_id) or SessionRow(session_id)
-    records = classifier.records_of(session_id)
-    totals.forget_untraced(store, session_id)
-    if not (records or before.is_published):
+    records = home.classifier.records_of(session_id)
+    state_row = records.row if records else None
+    has_lost_row = _has_lost_row(kept_rows.seen_row(store, session_id), state_row)
+    has_lost_own = has_lost_row or (not state_row and _has_lost_file(home, before, records))
+    if not (
+        records or before.is_published or (has_lost_own and totals.has_spend_or_edits(store, session_id))
+    ):
+        totals.drop_untraced_spend(store, session_id)
+        totals.drop_untraced_tool_calls(store, session_id)
         session_rows.delete(store, session_id)
         session_rows.enqueue_children(store, Queue.TO_PLACE, session_id)
         return
-    row, is_reconstructed = _with_records(before, records), before.provenance != Provenance.TRACED
-    if records and not row.is_published:
-        lineage = classifier.lineage_of(records)
-        is_reconstructed = lineage.is_reconstructed
+    has_lost_records = has_lost_own or _has_lost_parent(home, before)
+    row = _with_records(before, records)
+    if not (has_lost_records and before.claim and before.type):
+        row = _with_lineage(home, row, records)
+    row = _with_person(home, row, state_row, forgotten)
+    if has_lost_row and before.has_row is not None:
+        traced = (charge.time_ns for charge in totals.traced_charges(store, session_id))
         row = row._replace(
+            active_ns=max(filter(None, [row.active_ns, row.last_turn_ns, *traced]), default=None)
+        )
+    else:
+        row = _count_untraced(store, home.database, row, records)
+    if has_lost_records and (not records or totals.has_untraced_tool_calls(store, session_id)):
+        row = row._replace(tools_unread=False)  # a new count would miss calls, or take copies for its own
+    elif not (row.tools_unread or has_lost_records):
+        totals.drop_untraced_tool_calls(store, session_id)
+    session_rows.write(store, before, row)
+    session_rows.enqueue(store, Queue.TO_PLACE, [session_id])
+
+
+def _has_lost_row(seen: SeenRow | None, row: StateRow | None) -> bool:
+    """Whether the row that we read is gone. A new one, or one from a backup, may have taken its id."""
+    if seen is None or seen.calls is None:
+        return False
+    return row is None or row.calls < seen.calls or seen.started_at not in (None, row.started_at)
+
+
+def _has_lost_file(home: Home, before: SessionRow, records: Records | None) -> bool:
+    """False if its file is still there, but has turned out to hold another session."""
+    if records:
+        return False
+    return home.files.get(os.fsdecode(before.file)) is None if before.file else before.has_row is not None
+
+
+def _has_lost_parent(home: Home, session: SessionRow) -> bool:
+    """Hermes then clears the parent from the child's row, so the child would seem to be a root."""
+    parent_id = session.claimed_parent_id
+    return bool(parent_id and kept_rows.seen_row(home.store, parent_id) and not home.database.row(parent_id))
+
+
+def _with_lineage(home: Home, row: SessionRow, records: Records | None) -> SessionRow:
+    if records and not row.is_published:
+        lineage = home.classifier.lineage_of(records)
+        return row._replace(
             claim=json.dumps(Claim.of(lineage, records.platform)),
             claimed_parent_id=lineage.parent_id and clean_text(lineage.parent_id),
+            provenance=lineage.provenance.value,
             start_ns=records.start_ns,
             review_kind=records.review_kind,
             trace_id=records.stamp.trace_id if records.stamp else None,
             span_id=records.stamp.span_id if records.stamp else None,
         )
-    elif is_reconstructed:
-        # An identity outranks the records, but they can explain it as long as they agree with it.
-        inferred = classifier.lineage_of(records) if records else None
-        agrees = inferred and inferred.is_reconstructed and inferred.agrees_with(row.lineage)
-        row = row._replace(
-            evidence=clean_text(inferred.evidence) if inferred and agrees else EVIDENCE[Provenance.SETTLED],
-            review_kind=row.review_kind or (records.review_kind if records else None),
-        )
-    session_rows.write(store, before, _count_untraced(store, database, row, records, is_reconstructed))
-    session_rows.enqueue(store, Queue.TO_PLACE, [session_id])
+    if row.provenance == Provenance.TRACED:
+        return row
+    # An identity outranks the records, but they can explain it as long as they agree with it.
+    inferred = home.classifier.lineage_of(records) if records else None
+    agrees = inferred and inferred.is_reconstructed and inferred.agrees_with(row.lineage)
+    return row._replace(
+        evidence=clean_text(inferred.evidence) if inferred and agrees else EVIDENCE[Provenance.SETTLED],
+        review_kind=row.review_kind or (records.review_kind if records else None),
+    )
+
+
+def _with_person(home: Home, row: SessionRow, state_row: StateRow | None, forgotten: Forgotten) -> SessionRow:
+    person = row.recorded_person or (state_row.user_id if state_row else None)
+    if person and forgotten.hides_starter_of(row.id):
+        return row._replace(recorded_person=FORGOTTEN_PERSON)
+    if state_row and state_row.user_id:
+        person = state_row.user_id
+        if name := label(home.database.starter(row.id).get("user_name")):
+            kept_rows.name_starter(home.store, person, name, row.start_ns)
+    return row._replace(recorded_person=person)
 
 
 def _with_records(row: SessionRow, records: Records | None) -> SessionRow:
@@ -72,8 +141,7 @@ def _with_records(row: SessionRow, records: Records | None) -> SessionRow:
         file=records.file.encoded_name if records.file else None,
         file_session_id=records.file.held_id if records.file else None,
         has_row=bool(records.row),
-        recorded_person=records.row.user_id if records.row else None,
-        recorded_model=records.model,
+        recorded_model=records.model or row.recorded_model,
         # A review follows only a finished turn.
         is_finished=bool(newest and (newest.ends_with == Ending.ANSWER or records.overwritten_by)),
         abandoned_ns=int((stopped.timestamp() + _ABANDONED_SECONDS) * clock.SECOND) if stopped else None,
@@ -81,15 +149,19 @@ def _with_records(row: SessionRow, records: Records | None) -> SessionRow:
 
 
 def _count_untraced(
-    store: Store, database: StateDb, session: SessionRow, records: Records | None, is_reconstructed: bool
+    store: Store, database: StateDb, session: SessionRow, records: Records | None
 ) -> SessionRow:
     """Store the spend that only Hermes saw. Returns the row with what follows from that."""
+    totals.drop_untraced_spend(store, session.id)
+    is_reconstructed = session.provenance != Provenance.TRACED
     has_traced_turns = bool(session.turns) or sessions.is_running(store, session.id)
     traced, row, start_ns = (
         totals.traced_charges(store, session.id),
         records and records.row,
         session.start_ns,
     )
+    if row:
+        kept_rows.note_read(store, session.id, SeenRow(row.started_at, row.calls))
     untraced = untraced_turns(row, start_ns, traced, database, is_old=is_reconstructed) if row else []
     has_untraced_calls = bool(untraced)
     has_untraced_turns = has_untraced_calls or not has_traced_turns

@@ -28,7 +28,7 @@ from hermes_tracing.store.tables.session_rows import Queue
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.progress import Progress, in_batches
 
-RULES_VERSION = 3
+RULES_VERSION = 4
 """Raise this with any change to what is read from Hermes's records or inferred from them."""
 SLICE = 1000
 LAST_CHANGED = 100

@@ -35,6 +35,7 @@ def count_tool_calls(home: Home, session_ids: Sequence[str], progress: Progress)
                 # Another command may have counted them meanwhile.
                 if (row := sessions.read(store, session_id)) and row.tools_unread:
                     session_rows.write(store, row, row._replace(tools_unread=False))
+                    totals.drop_untraced_tool_calls(store, session_id)
                     totals.add_untraced_tool_calls(store, session_id, (call.attributes for call in calls))
                     _add_edits(store, session_id, calls, row.start_ns)
 

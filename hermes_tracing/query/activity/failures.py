@@ -9,10 +9,8 @@ from typing import NamedTuple
 from hermes_tracing.history.home import Home
 from hermes_tracing.model import names
 from hermes_tracing.model.outcome import Outcome
-from hermes_tracing.model.spans import Span
 from hermes_tracing.model.values import Json
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.store.reading.spans import spans_of_session
 from hermes_tracing.util.times import iso_time
 
 _REASONS = {
@@ -47,14 +45,14 @@ def failed_turns(home: Home, session: SessionView) -> list[FailedTurn]:
     """Oldest first, including those after which a later turn went well."""
     if not (session.failed_turns or session.status is Outcome.FAILED):
         return []
-    spans = spans_of_session(home.spans, session.id)
-    last_calls = {span.parent_span_id: span for span in spans if _is_turns_own_call(span)}
-    found = []
-    for turn in spans:
-        if turn.operation == names.TURN and Outcome.of(turn.error_type) is Outcome.FAILED:
-            call = last_calls.get(turn.span_id)
-            cause = call.error_type if call and turn.error_type == names.TURN_FAILED else None
-            found.append(FailedTurn(turn.end_ns, turn.error_type, reason_for(cause or turn.error_type or "")))
+    query = "SELECT at_ns, error_type, cause FROM failed_turns WHERE session_id = ? ORDER BY at_ns"
+    found = [
+        FailedTurn(at_ns, error_type, reason_for(cause or error_type))
+        for at_ns, error_type, cause in home.store.execute(query, (session.id,))
+    ]
+    # Earlier releases kept only the last turn's error once its spans had expired.
+    if not found and session.status is Outcome.FAILED and session.error_type:
+        found = [FailedTurn(None, session.error_type, reason_for(session.error_type))]
     expired = [FailedTurn(None, None, "its spans have expired")] * (session.failed_turns - len(found))
     return expired + found
 
@@ -79,7 +77,3 @@ def jobs_own_error(home: Home, session: SessionView) -> str | None:
     from hermes_tracing.masking.messages import masked
 
     return str(masked(job.last_error))
-
-
-def _is_turns_own_call(span: Span) -> bool:
-    return span.operation == names.CHAT and names.CALL_PURPOSE not in span.attributes

@@ -1,6 +1,7 @@
 """Which sessions' content may no longer be shown or sent, because the user deleted or forgot them."""
 
 import json
+import sys
 from contextlib import suppress
 from enum import StrEnum
 from typing import NamedTuple
@@ -48,6 +49,11 @@ class Forgotten(NamedTuple):
 
     def hides_starter_of(self, session_id: str) -> bool:
         return session_id in self.sessions or session_id in self.starters
+
+
+def beside_hermes(folder: Folder, wait: float) -> StateDb:
+    """state.db, for code that runs both in commands and in a Hermes that has the database open."""
+    return StateDb(folder.home, wait=wait, inside_hermes="hermes_state" in sys.modules)
 
 
 class Removals:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from hermes_tracing.model.lineage import Identity
 from hermes_tracing.store.reading.sessions import SessionRow, read, text_or_none
-from hermes_tracing.store.schema import Store, insert
+from hermes_tracing.store.schema import SPAN_BYTES, Store, insert
 
 
 class Queue(StrEnum):
@@ -53,6 +53,7 @@ def withdraw(store: Store, session_id: str) -> None:
     store.execute("UPDATE sessions SET is_published = FALSE WHERE id = ?", (session_id,))
     for table in ("spans", "reconstructed"):
         store.execute(f"DELETE FROM {table} WHERE session_id = ?", (session_id,))
+    store.execute("DELETE FROM notes WHERE name = ?", (SPAN_BYTES,))
 
 
 def enqueue(store: Store, queue: Queue, session_ids: Iterable[str]) -> None:

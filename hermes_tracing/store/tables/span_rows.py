@@ -9,6 +9,9 @@ from hermes_tracing.store.reading.spans import SELECT, SpanRow, span_in
 from hermes_tracing.store.schema import Delivery, Store
 from hermes_tracing.util import clock
 
+LAST_FAILURE = "last_failure"
+"""The note that says why the last attempt to send failed. It is cleared by the next that succeeds."""
+
 _encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False).encode
 
 # Collectors refuse gRPC requests above 4 MiB. The margin covers ids, names and resources.

@@ -14,6 +14,7 @@ from hermes_tracing.model.spend import STORED_FIELDS, TURN_PURPOSE, Spend
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.quirks import quirks_of
 from hermes_tracing.store.schema import UNKNOWN_MINUTE, CountedBy, Store, insert
+from hermes_tracing.store.tables import kept_rows
 from hermes_tracing.util import clock
 
 
@@ -81,6 +82,8 @@ def add_spans(store: Store, spans: Sequence[Span]) -> dict[str, Charge]:
                 add_edits(store, session_id, CountedBy.US, span.end_ns, _person(turns.around(span)), edits)
         elif operation == names.TURN:
             _add_turn(store, span)
+            if _is_failed_turn(span):
+                kept_rows.add_failed_turns(store, store, session_id, span.start_ns)
     store.executemany(ADD_TOOL_CALL, tools)
     uses = ((call.session_id, CountedBy.US, call.tool, call.error is not None) for call in tools)
     store.executemany(_ADD_TOOL_USE, uses)
@@ -120,11 +123,26 @@ def traced_charges(store: Store, session_id: str) -> list[Charge]:
     ]
 
 
-def forget_untraced(store: Store, session_id: str) -> None:
-    for table in ("usage", "tool_uses", "edits"):
+def drop_untraced_spend(store: Store, session_id: str) -> None:
+    store.execute("DELETE FROM usage WHERE session_id = ? AND counted_by = ?", (session_id, CountedBy.HERMES))
+
+
+def drop_untraced_tool_calls(store: Store, session_id: str) -> None:
+    for table in ("tool_uses", "edits"):
         store.execute(
             f"DELETE FROM {table} WHERE session_id = ? AND counted_by = ?", (session_id, CountedBy.HERMES)
         )
+
+
+def has_untraced_tool_calls(store: Store, session_id: str) -> bool:
+    query = "SELECT 1 FROM tool_uses WHERE session_id = ? AND counted_by = ?"
+    return bool(store.execute(query, (session_id, CountedBy.HERMES)).fetchone())
+
+
+def has_spend_or_edits(store: Store, session_id: str) -> bool:
+    query = """SELECT 1 FROM usage WHERE session_id = :id AND calls
+               UNION ALL SELECT 1 FROM edits WHERE session_id = :id"""
+    return bool(store.execute(query, {"id": session_id}).fetchone())
 
 
 def add_charge(store: Store, session_id: str, charge: Charge) -> None:
@@ -174,13 +192,17 @@ def _person(turn: Mapping[str, object]) -> str | None:
     return label(turn.get(local_names.SENDER_ID))
 
 
+def _is_failed_turn(span: Span) -> bool:
+    return span.operation == names.TURN and Outcome.of(span.error_type) is Outcome.FAILED
+
+
 def _add_turn(store: Store, span: Span) -> None:
     facts = {
         "session": span.session_id,
         "end": span.end_ns,
         "error": span.error_type,
         "now": clock.now_ns() + clock.MINUTE,
-        "has_failed": Outcome.of(span.error_type) is Outcome.FAILED,
+        "has_failed": _is_failed_turn(span),
         "lacks_auxiliary_spans": quirks_of(span.source.version).lacks_auxiliary_spans,
     }
     # A turn may be collected before its session's lineage is final.
