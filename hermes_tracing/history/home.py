@@ -12,6 +12,7 @@ from hermes_tracing.hermes.jobs import Job, read_jobs
 from hermes_tracing.hermes.state_db import StateDb, StateDbError
 from hermes_tracing.history.classifier import Classifier
 from hermes_tracing.history.files import Files
+from hermes_tracing.masking.messages import masked
 from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON, Removal, Removals
 from hermes_tracing.store.schema import Store
 from hermes_tracing.util.folder import Folder
@@ -72,16 +73,18 @@ class Home:
         return facts
 
     def titles(self, session_ids: Sequence[str]) -> dict[str, str]:
-        """Titles are content, so they are read from Hermes each time and never stored."""
+        """Titles are content, so they are read from Hermes each time, masked, and never stored."""
         titles: dict[str, str] = {}
         with suppress(StateDbError):
             for batch in in_batches(session_ids, "Reading titles", silently):
                 titles |= self.database.titles(batch)
-        return {key: title for key, title in titles.items() if key not in self.removals.forgotten.sessions}
+        return {
+            key: masked(title) for key, title in titles.items() if key not in self.removals.forgotten.sessions
+        }
 
     def job(self, job_id: str | None) -> Named | None:
         known = self.jobs.get(job_id or "")
-        return Named(job_id, known.name if known else None) if job_id else None
+        return Named(job_id, masked(known.name) if known else None) if job_id else None
 
     def person(self, person_id: str | None) -> Named | None:
         if person_id and person_id not in self._person_names:
@@ -89,7 +92,7 @@ class Home:
         return Named(person_id, self._person_names[person_id]) if person_id else None
 
     def job_ids(self, given: Sequence[str]) -> set[str]:
-        return _ids_of(given, map(self.job, self.jobs))
+        return _ids_of([*given, *map(masked, given)], map(self.job, self.jobs))
 
     def person_ids(self, given: Sequence[str]) -> set[str]:
         query = """SELECT id FROM people

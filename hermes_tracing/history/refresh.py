@@ -14,6 +14,7 @@ from hermes_tracing.history.index.placing import place_queued
 from hermes_tracing.history.index.scan import Scan
 from hermes_tracing.history.index.tool_counts import count_tool_calls
 from hermes_tracing.recording.collect import collect_for_command
+from hermes_tracing.recording.runs import keep_runs
 from hermes_tracing.store.database import (
     StoreError,
     StoreWasCorruptError,
@@ -66,6 +67,7 @@ class History(Home):
         self.notes += scan.notes
         judge_queued(self, self.progress)
         place_queued(self.store, self.database, self.progress)
+        self.notes += keep_runs(self.store, self.path)
 
     def count_tool_calls(self, *, family_id: str | None = None, active_since_ns: int | None = None) -> None:
         """Call this before asking about tools or edits. By default, it covers every session."""
@@ -122,7 +124,7 @@ def refresh(
 
 
 def _is_empty(home: Path) -> bool:
-    if (home / "state.db").exists() or Folder(home).path.exists():
+    if (home / "state.db").exists() or Folder(home).path.exists() or (home / "cron" / "jobs.json").exists():
         return False
     try:
         with os.scandir(home / "sessions") as entries:

@@ -14,9 +14,10 @@ from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.model.values import Json
 from hermes_tracing.query import families, sessions
 from hermes_tracing.query.activity.changes import ChangeCount, change_counts
-from hermes_tracing.query.activity.failures import FailedTurn, failed_turns, jobs_own_error
+from hermes_tracing.query.activity.failures import FailedTurn, failed_turns
 from hermes_tracing.query.activity.tools import ToolTotal, tools_of
 from hermes_tracing.query.forms import Total, cost_source_note
+from hermes_tracing.query.jobs import failure_notes
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.store.reading.sessions import has_reconstructed_spans
 from hermes_tracing.store.schema import Delivery
@@ -79,9 +80,7 @@ def details(home: Home, session: SessionView) -> Details:
         families.family_total(home, session.family_id),
         [session, *ancestors][-1].scheduled_by,
     )
-    notes = [*_notes(home, session), cost_source_note(family.spend)]
-    if error := jobs_own_error(home, session):
-        notes.insert(0, f"Hermes recorded this error for the run: {error}")
+    notes = [*failure_notes(home, session), *_notes(home, session), cost_source_note(family.spend)]
     return Details(
         session,
         ancestors,

@@ -18,6 +18,7 @@ from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording.collect import collect, live_journal_sizes, remove_leftovers, trim_journals
 from hermes_tracing.recording.journal import LOST, Journal
+from hermes_tracing.recording.runs import RunWatch
 from hermes_tracing.store.clones import claim_folder
 from hermes_tracing.store.database import StoreError, StoreWasCorruptError, open_store, read_note, write_note
 from hermes_tracing.store.retention import enforce_limits
@@ -51,6 +52,7 @@ class Worker:
         self._settings = settings
         self._journal = journal
         self._doctor = f"`hermes tracing doctor --home {shlex.quote(str(folder.path.parent))}`"
+        self._runs = RunWatch(folder, is_metered=bool(settings.metrics))
         self._deadline = 0.0
         self._clean_up_at = 0.0
         self._cannot_send = False
@@ -92,6 +94,7 @@ class Worker:
                     collected = sizes
                     self._new_spans.set()
                 is_stuck = False
+                self._runs.check()
             if last:
                 self._collected_last.set()
                 self._new_spans.set()

@@ -7,8 +7,8 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from hermes_tracing.history.home import Home
-from hermes_tracing.model import names
-from hermes_tracing.model.outcome import Outcome
+from hermes_tracing.model import names, runs
+from hermes_tracing.model.outcome import TIMED_OUT, Outcome
 from hermes_tracing.model.values import Json
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.util.times import iso_time
@@ -29,6 +29,12 @@ _REASONS = {
     names.INTERRUPTED: "it was interrupted",
     names.PROCESS_ENDED: "its process ended in mid-turn",
     names.TURN_FAILED: "Hermes gave up",
+    TIMED_OUT: "it took too long, and Hermes's timeout stopped it",
+    runs.RUN_FAILED: "Hermes reported an error",
+    runs.NOT_STARTED: "Hermes could not start it",
+    runs.BLOCKED: "Hermes blocked it for a fault in its configuration",
+    runs.SCRIPT_FAILED: "its script ended with an error",
+    runs.DELIVERY_FAILED: "its result could not be delivered",
 }
 
 
@@ -62,18 +68,3 @@ def reason_for(error_type: str) -> str:
         return _REASONS.get(error_type, f"it raised {error_type}")
     phrase = next((status.phrase for status in HTTPStatus if status.value == int(error_type)), "an error")
     return f"{_REASONS.get(error_type, f'the provider answered with {phrase}')} (HTTP {error_type})"
-
-
-def jobs_own_error(home: Home, session: SessionView) -> str | None:
-    """Hermes keeps the error of a job's latest run only."""
-    job = home.jobs.get(session.job.id) if session.job and session.type == "cron" else None
-    later = "SELECT 1 FROM sessions WHERE cron_job = ? AND start_ns > ? AND type = 'cron' LIMIT 1"
-    if (
-        not (session.job and job and job.last_error)
-        or home.store.execute(later, (session.job.id, session.start_ns)).fetchall()
-    ):
-        return None
-    # Masking compiles many patterns, and may import Hermes.
-    from hermes_tracing.masking.messages import masked
-
-    return str(masked(job.last_error))
