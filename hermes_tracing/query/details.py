@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 from hermes_tracing.config.settings import Settings
 from hermes_tracing.hermes.state_db import StateDbError
@@ -16,11 +17,16 @@ from hermes_tracing.query import families, sessions
 from hermes_tracing.query.activity.changes import ChangeCount, change_counts
 from hermes_tracing.query.activity.failures import FailedTurn, failed_turns
 from hermes_tracing.query.activity.tools import ToolTotal, tools_of
+from hermes_tracing.query.families import Member
 from hermes_tracing.query.forms import Total, cost_source_note
 from hermes_tracing.query.jobs import failure_notes
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.store.reading.sessions import has_reconstructed_spans
 from hermes_tracing.store.schema import Delivery
+
+_ENDS = 3
+# Where a Jaeger on this machine takes spans. Only then does the default of `jaeger_url` lead to them.
+_LOCAL = {f"{host}:{port}" for host in ("localhost", "127.0.0.1", "[::1]") for port in (4317, 4318)}
 
 
 class StarterKind(StrEnum):
@@ -48,6 +54,8 @@ class Starter(NamedTuple):
 class Details(NamedTuple):
     session: SessionView
     ancestors: list[SessionView]
+    depth: int
+    """How many ancestors it has."""
     starter: Starter
     children: list[SessionView]
     scheduler: SessionView | None
@@ -76,15 +84,40 @@ class Details(NamedTuple):
 
 def details(home: Home, session: SessionView) -> Details:
     ancestors = list(sessions.ancestors(home, session))
-    family, scheduled_by = (
-        families.family_total(home, session.family_id),
-        [session, *ancestors][-1].scheduled_by,
-    )
+    family = families.family_total(home, session.family_id)
+    return _details(home, session, ancestors, len(ancestors), starter_of(home, [session, *ancestors]), family)
+
+
+def details_of_family(home: Home, members: Sequence[Member]) -> Iterator[Details]:
+    """Each member's, in linear time. Of many ancestors, only the nearest and the farthest are listed."""
+    family = families.family_total(home, members[0].session.family_id) if members else None
+    above: list[SessionView] = []
+    # For each of those, the person and the chat that the highest session down to it names.
+    facts: list[dict[str, str]] = []
+    for session, depth, *_ in members:
+        assert family
+        del above[depth:], facts[depth:]
+        facts.append((facts[-1] if facts else {}) or _recorded_starter(home, session))
+        ancestors = (above if depth <= 2 * _ENDS else above[:_ENDS] + above[-_ENDS:])[::-1]
+        above.append(session)
+        yield _details(home, session, ancestors, depth, _starter(session, above[0], facts[-1]), family)
+
+
+def _details(
+    home: Home,
+    session: SessionView,
+    ancestors: list[SessionView],
+    depth: int,
+    starter: Starter,
+    family: Total,
+) -> Details:
+    scheduled_by = [session, *ancestors][-1].scheduled_by
     notes = [*failure_notes(home, session), *_notes(home, session), cost_source_note(family.spend)]
     return Details(
         session,
         ancestors,
-        starter_of(home, [session, *ancestors]),
+        depth,
+        starter,
         families.children(home, session),
         sessions.session(home, scheduled_by) if scheduled_by else None,
         change_counts(home, [session])[session.id],
@@ -97,19 +130,31 @@ def details(home: Home, session: SessionView) -> Details:
 
 
 def trace_url(home: Home, session: SessionView) -> str | None:
-    """``None`` unless there is a sign of a back end in which the link could open."""
-    settings = home.settings
-    # Spans are sent in order, so if any was ever sent, the oldest was.
-    oldest = home.spans.execute("SELECT delivery FROM spans ORDER BY seq LIMIT 1").fetchall()
-    has_back_end = (
-        settings.endpoint or settings.jaeger_url != Settings.jaeger_url or oldest == [(Delivery.SENT,)]
-    )
-    return settings.trace_url(session.trace_id) if session.trace_id and has_back_end else None
+    """``None`` unless we know where Jaeger is, and that this trace was sent."""
+    settings, endpoint = home.settings, urlsplit(home.settings.endpoint or "")
+    if not session.trace_id or (settings.jaeger_url == Settings.jaeger_url and endpoint.netloc not in _LOCAL):
+        return None
+    query = "SELECT 1 FROM spans WHERE session_id = ? AND trace_id = ? AND delivery = ? LIMIT 1"
+    was_sent = home.spans.execute(query, (session.id, session.trace_id, Delivery.SENT)).fetchall()
+    return settings.trace_url(session.trace_id) if was_sent else None
 
 
 def starter_of(home: Home, chain: Sequence[SessionView]) -> Starter:
     """``chain`` is a session followed by its ancestors."""
-    top = chain[-1]
+    # A gateway may record the person only on a later session of the conversation.
+    recorded = (_recorded_starter(home, each) for each in reversed(chain))
+    return _starter(chain[0], chain[-1], next(filter(None, recorded), {}))
+
+
+def _recorded_starter(home: Home, session: SessionView) -> dict[str, str]:
+    try:
+        facts = home.starter(session.id) if session.has_row else {}
+    except StateDbError:
+        return {}
+    return facts if "user_id" in facts or "chat_id" in facts else {}
+
+
+def _starter(session: SessionView, top: SessionView, facts: dict[str, str]) -> Starter:
     if top.job:
         job = {"cron_job_id": top.job.id, "job_name": top.job.name, "scheduled_by": top.scheduled_by}
         return Starter(
@@ -117,20 +162,11 @@ def starter_of(home: Home, chain: Sequence[SessionView]) -> Starter:
         )
     if top.lineage.trigger in (StarterKind.CURATOR, StarterKind.KANBAN, StarterKind.BATCH):
         return Starter(StarterKind(top.lineage.trigger), top.platform, {})
-    # A gateway may record the person only on a later session of the conversation.
-    for each in reversed(chain):
-        try:
-            facts = home.database.starter(each.id) if each.has_row else {}
-        except StateDbError:
-            break
-        if "user_id" in facts or "chat_id" in facts:
-            # Hermes records whoever spoke first in a chat, and we know who began the turn.
-            if (person := chain[0].person) and (person.name or person.id != facts.get("user_id")):
-                facts |= {"user_id": person.id, "user_name": person.name or person.id}
-            return Starter(
-                StarterKind.PERSON if "user_id" in facts else StarterKind.CHAT, top.platform, facts
-            )
-    return Starter(StarterKind.UNKNOWN, top.platform, {})
+    # Hermes records whoever spoke first in a chat, and we know who began the turn.
+    if (person := session.person) and (person.name or person.id != facts.get("user_id")):
+        facts = facts | {"user_id": person.id, "user_name": person.name or person.id}
+    kind = StarterKind.PERSON if "user_id" in facts else StarterKind.CHAT if facts else StarterKind.UNKNOWN
+    return Starter(kind, top.platform, facts)
 
 
 def _notes(home: Home, session: SessionView) -> Iterator[str]:

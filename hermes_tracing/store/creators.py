@@ -5,14 +5,16 @@ job can run long after the spans of its creator have expired.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 
+from hermes_tracing.model.causes import Person
 from hermes_tracing.model.handoff import Handoff
 from hermes_tracing.model.values import clean_text
-from hermes_tracing.util.files import create_once
+from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON
+from hermes_tracing.util.files import create_once, write_atomically
 from hermes_tracing.util.folder import Folder
 
 
@@ -29,8 +31,25 @@ def record(home: Path, kind: Created, its_id: str, creator: Handoff) -> None:
 def find(homes: Iterable[Path], kind: Created, its_id: str) -> Handoff | None:
     for home in homes:
         with suppress(OSError):
-            return Handoff.decode(_path(home, kind, its_id).read_text("ascii", errors="replace"))
+            return _read(_path(home, kind, its_id))
     return None
+
+
+def people(home: Path) -> Iterator[tuple[Path, str, Person]]:
+    """Each record that names a person, with the session that made it."""
+    for path in sorted(Folder(home).creators.glob("[!.]*")):
+        creator = _read(path)
+        if creator and creator.person and creator.person.id != FORGOTTEN_PERSON:
+            yield path, creator.parent.session_id, creator.person
+
+
+def forget_person(path: Path) -> None:
+    if creator := _read(path):
+        write_atomically(path, [creator._replace(person=Person(FORGOTTEN_PERSON, None)).encode().encode()])
+
+
+def _read(path: Path) -> Handoff | None:
+    return Handoff.decode(path.read_text("ascii", errors="replace"))
 
 
 def _path(home: Path, kind: Created, its_id: str) -> Path:

@@ -24,6 +24,7 @@ from hermes_tracing.util.progress import Progress, silently
 
 COUNTED_BEFORE = "counted_before"
 """The note that says until when a store that was since lost counted the metrics."""
+NEEDS_COMPACTING = "needs_compacting"
 
 _BUSY_SECONDS = 20
 _CHECKPOINT_BYTES = 4_000_000
@@ -136,6 +137,25 @@ def _checkpoint_if_due(store: Store) -> None:
             with store, closing(_connect(Path(path), "mode=rw")) as other:
                 other.execute("PRAGMA checkpoint_fullfsync = ON")
                 other.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+
+def compact(folder: Folder) -> None:
+    """Rewrite the store if something was redacted, since old bytes stay in free pages and in the WAL."""
+    with open_store(folder) as store:
+        if not read_note(store, NEEDS_COMPACTING):
+            return
+        try:
+            store.execute("VACUUM")
+            # This kind of checkpoint takes the write lock, so it cannot race with a commit.
+            is_busy = store.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+            problem = "another program is reading it" if is_busy else None
+        except sqlite3.OperationalError as error:
+            problem = str(error)
+        if problem:
+            raise StoreError(
+                f"the old bytes may still be in {folder.store}: {problem}. `prune --write` tries again."
+            )
+        write_note(store, NEEDS_COMPACTING, False)
 
 
 def read_note(store: Store, name: str, default: Any = None) -> Any:

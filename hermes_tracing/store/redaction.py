@@ -1,16 +1,17 @@
 """Take content and people out of spans, whether they are stored, being collected or about to be sent."""
 
 import json
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.spans import Span, SpanStart
 from hermes_tracing.model.values import Attributes
-from hermes_tracing.store.database import open_store, read_store
+from hermes_tracing.store.database import NEEDS_COMPACTING, open_store, read_store, write_note
 from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON, Forgotten, Removals, beside_hermes
+from hermes_tracing.store.reading.spans import DamagedRowError
 from hermes_tracing.store.schema import SPAN_BYTES, VERSION, Store
 from hermes_tracing.util.folder import Folder
 
@@ -24,6 +25,7 @@ CONTENT = frozenset(
     )
 )
 _STATE_DB_SECONDS = 5
+_NAMES_SOMEONE = f"""attributes GLOB '*"{local_names.PREFIX}*.id":*'"""
 
 
 class Redaction(NamedTuple):
@@ -31,15 +33,18 @@ class Redaction(NamedTuple):
     """These lose their content, and every person that they name."""
     people: Collection[str] = ()
     """Ids that go wherever they are."""
+    deleted: Collection[str] = ()
+    """Sessions that lose only their content."""
 
     def apply(self, session_id: str | None, attributes: Attributes) -> Attributes:
         is_whole = session_id in self.sessions
-        left = without_content(attributes) if is_whole else dict(attributes)
+        left = without_content(attributes) if is_whole or session_id in self.deleted else dict(attributes)
         for key in person_keys(attributes):
             if is_whole or str(attributes[key]) in self.people:
-                left.pop(f"{key.removesuffix('id')}name", None)
-                left.pop(key)
-                if key != names.USER_ID:
+                left.pop(_name_key(key), None)
+                if key == names.USER_ID:
+                    del left[key]
+                else:
                     left[key] = FORGOTTEN_PERSON
         return left
 
@@ -89,24 +94,46 @@ def fit_to_send(folder: Folder, spans: Sequence[Span]) -> list[Span]:
     ]
 
 
-def stored_attributes(store: Store, containing: str) -> Iterable[tuple[int, str, Attributes]]:
-    """The number, session and attributes of each span that has this text. It reads every span."""
-    query = "SELECT seq, session_id, CAST(attributes AS BLOB) FROM spans WHERE instr(attributes, ?)"
-    yield from _parsed(store.execute(query, (containing,)))
+def people_in_spans(store: Store) -> dict[str, str | None]:
+    """Names by id. This reads every span."""
+    return {
+        str(attributes[key]): attributes.get(_name_key(key))
+        for _, _, attributes in _read(store, _NAMES_SOMEONE)
+        for key in person_keys(attributes)
+        if key != names.USER_ID
+    }
 
 
-def attributes_in_session(store: Store, session_id: str) -> Iterable[tuple[int, str, Attributes]]:
-    query = "SELECT seq, session_id, CAST(attributes AS BLOB) FROM spans WHERE session_id = ?"
-    yield from _parsed(store.execute(query, (session_id,)).fetchall())
+def affected_spans(store: Store, redaction: Redaction) -> list[int]:
+    return sorted({seq for seq, _ in _changes(store, redaction)})
 
 
-def _parsed(rows: Iterable[tuple[int, str, bytes]]) -> Iterable[tuple[int, str, Attributes]]:
-    for seq, session_id, text in rows:
-        with suppress(ValueError):
-            yield seq, session_id, json.loads(text)
-
-
-def rewrite(store: Store, seq: int, attributes: Attributes) -> None:
-    text = json.dumps(attributes, separators=(",", ":"), ensure_ascii=False)
-    store.execute("UPDATE spans SET attributes = ? WHERE seq = ?", (text, seq))
+def redact_spans(store: Store, redaction: Redaction) -> None:
+    """The old bytes stay in the file until ``compact`` has run."""
+    for seq, attributes in list(_changes(store, redaction)):
+        text = json.dumps(attributes, separators=(",", ":"), ensure_ascii=False)
+        store.execute("UPDATE spans SET attributes = ? WHERE seq = ?", (text, seq))
     store.execute("DELETE FROM notes WHERE name = ?", (SPAN_BYTES,))
+    write_note(store, NEEDS_COMPACTING, True)
+
+
+def _changes(store: Store, redaction: Redaction) -> Iterator[tuple[int, Attributes]]:
+    searches = [_read(store, "session_id = ?", each) for each in {*redaction.sessions, *redaction.deleted}]
+    for seq, session_id, attributes in chain(
+        *searches, _read(store, _NAMES_SOMEONE) if redaction.people else ()
+    ):
+        if (left := redaction.apply(session_id, attributes)) != attributes:
+            yield seq, left
+
+
+def _read(store: Store, condition: str, *parameters: str) -> Iterator[tuple[int, str, Attributes]]:
+    query = f"SELECT seq, session_id, CAST(attributes AS BLOB) FROM spans WHERE {condition} ORDER BY seq"
+    for seq, session_id, text in store.execute(query, parameters):
+        try:
+            yield seq, session_id, json.loads(text)
+        except ValueError as error:
+            raise DamagedRowError("a span's row is damaged") from error
+
+
+def _name_key(id_key: str) -> str:
+    return f"{id_key.removesuffix('id')}name"

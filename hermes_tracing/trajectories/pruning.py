@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -58,7 +58,7 @@ def plan(home: Path, older_than_seconds: float | None) -> Plan:
             status = path.lstat()
             is_old = cutoff is not None and status.st_mtime < cutoff
             reason = DELETED if sighting in deleted else OLD if is_old else None
-            if reason and _is_still_ours(path, status):
+            if reason and is_still_ours(path, status):
                 files.append(Prunable(path, reason, status))
         except FileNotFoundError:
             continue
@@ -75,17 +75,40 @@ def remove_idle(home: Path, seconds: float) -> list[str]:
         path = home / "sessions" / name
         try:
             status = path.lstat()
-            if status.st_mtime < cutoff and _is_still_ours(path, status):
+            if status.st_mtime < cutoff and is_still_ours(path, status):
                 remove(home, Prunable(path, OLD, status))
         except FileNotFoundError:
             continue
         except OSError as error:
             problems.append(f"cannot remove {path}: {error.strerror}.")
+    try:
+        remove_diffs(old_diffs(Folder(home), seconds))
+    except OSError as error:
+        problems.append(f"cannot remove {error.filename}: {error.strerror}.")
     remove_leftovers(home)
     return problems
 
 
-def _is_still_ours(path: Path, status: os.stat_result) -> bool:
+def diffs_of(folder: Folder, session_ids: Iterable[str]) -> list[Path]:
+    return sorted(path for each in session_ids for path in folder.edits_of(each).glob("*"))
+
+
+def old_diffs(folder: Folder, seconds: float) -> list[Path]:
+    cutoff, found = time.time() - seconds, []
+    for path in folder.edits.glob("*/*"):
+        with suppress(FileNotFoundError):
+            found += [path] if path.lstat().st_mtime < cutoff else []
+    return sorted(found)
+
+
+def remove_diffs(paths: Iterable[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)
+        with suppress(OSError):  # the session has other diffs
+            path.parent.rmdir()
+
+
+def is_still_ours(path: Path, status: os.stat_result) -> bool:
     """Hermes may have rewritten a file that we created."""
     return stat.S_ISREG(status.st_mode) and OUR_LAYOUT in path.read_bytes()
 

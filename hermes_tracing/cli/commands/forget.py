@@ -1,0 +1,118 @@
+"""``forget``: list, and with ``--write`` remove, the content and names of a session or a person."""
+
+import argparse
+import os
+from collections.abc import Iterator
+
+from hermes_tracing.cli.homes import existing_home
+from hermes_tracing.cli.main import CommandError
+from hermes_tracing.cli.reading import report_gaps
+from hermes_tracing.cli.render.layout import print_json
+from hermes_tracing.cli.render.output import say
+from hermes_tracing.cli.render.progress import progress
+from hermes_tracing.hermes.home import all_homes, profile_name
+from hermes_tracing.hermes.session_files import BadFileError, read_file
+from hermes_tracing.history import forgetting
+from hermes_tracing.history.forgetting import Plan
+from hermes_tracing.history.refresh import History, refresh
+from hermes_tracing.model.values import Json
+from hermes_tracing.query import lookup
+from hermes_tracing.store.database import compact
+from hermes_tracing.store.reading import sessions
+from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.text import counted
+
+
+def run(options: argparse.Namespace) -> int:
+    home = existing_home(options)
+    with refresh(home, progress, thorough=True) as history:
+        report_gaps(history)
+        if options.write and history.incomplete:
+            raise CommandError(f"nothing was removed: {history.incomplete}")
+        if options.person is None:
+            plan = _for_session(history, options.session)
+        else:
+            plan = _for_person(history, options.person)
+        limits = list(_out_of_reach(history, plan))
+        if options.write:
+            forgetting.forget(history, plan)
+    if options.json:
+        print_json(_to_json(plan) | {"written": options.write, "out_of_reach": limits})
+    else:
+        _print(plan, limits, was_written=options.write)
+    if options.write:
+        compact(Folder(home))
+    return 0
+
+
+def _for_session(history: History, given: str) -> Plan:
+    try:
+        is_file = os.path.isfile(given)
+        file = lookup.original_of(history, read_file(os.path.abspath(given))) if is_file else None
+        session = lookup.by_file(history, file) if file else lookup.by_name(history, given)
+    except (lookup.NotFoundError, BadFileError) as error:
+        raise CommandError(str(error)) from error
+    return forgetting.plan_for_session(history, session.id)
+
+
+def _for_person(history: History, given: str) -> Plan:
+    known = forgetting.known_people(history)
+    named = [key for key, name in known.items() if name and name.casefold() == given.strip().casefold()]
+    found = [given] if given in known else sorted(named)
+    if not found:
+        raise CommandError(
+            f"nobody in {history.path} has the name or id {given!r}. `usage --by person` lists the people."
+        )
+    if len(found) > 1:
+        raise CommandError(f"several people are called {given!r}. Give one of their ids: {', '.join(found)}.")
+    return forgetting.plan_for_person(history, found[0], known[found[0]])
+
+
+def _out_of_reach(history: History, plan: Plan) -> Iterator[str]:
+    if plan.in_state_db:
+        yield (
+            f"state.db still has {counted(len(plan.in_state_db), 'conversation')}, which "
+            f"`hermes sessions delete ID` removes: {', '.join(plan.in_state_db)}."
+        )
+    for path in plan.other_files:
+        yield f"{path} stays, because Hermes wrote it."
+    for session_id in plan.shared_chats:
+        yield f"Others also used {session_id}, so its content stays. `forget {session_id}` removes all of it."
+    listed = {*plan.shared_chats, *plan.redaction.sessions}
+    for session_id in sorted(plan.redaction.sessions):
+        row = sessions.read(history.store, session_id)
+        if row and row.parent_id and row.parent_id not in listed:
+            yield f"{session_id} came from {row.parent_id}, which stays."
+    copies = [*history.folder.path.glob("store.corrupt-*"), *history.path.glob("tracing.cloned-*")]
+    for path in sorted(copies):
+        yield f"{path} is an old copy that cannot be changed. Delete it."
+    if others := [profile_name(each) for each in all_homes(history.path) if each != history.path]:
+        yield f"Other profiles keep their own records: {', '.join(others)}."
+    yield "Hermes's logs and memories, backups, and anything already exported, reported or sent."
+
+
+def _to_json(plan: Plan) -> Json:
+    return {
+        "sessions": sorted(plan.redaction.sessions),
+        "people": [{"person": key, "person_name": name} for key, name in sorted(plan.people.items())],
+        "files": list(map(str, plan.files)),
+        "diffs": list(map(str, plan.diffs)),
+        "spans": len(plan.spans),
+        "shared_chats": plan.shared_chats,
+    }
+
+
+def _print(plan: Plan, limits: list[str], *, was_written: bool) -> None:
+    say("Removed:" if was_written else "Would remove:")
+    for key, name in sorted(plan.people.items()):
+        say(f"  the person {name} ({key})" if name else f"  the person {key}")
+    for session_id in sorted(plan.redaction.sessions):
+        say(f"  the content of the session {session_id}")
+    for path in (*plan.files, *plan.diffs):
+        say(f"  {path}")
+    if plan.spans:
+        say(f"  content or names in {counted(len(plan.spans), 'stored span')}")
+    say("Out of reach:")
+    for limit in limits:
+        say(f"  {limit}")
+    say("The totals stay." if was_written else "The totals would stay. Add --write to remove the rest.")
