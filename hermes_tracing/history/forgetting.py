@@ -9,12 +9,11 @@ from typing import NamedTuple
 from hermes_tracing.hermes.home import path_of
 from hermes_tracing.history.refresh import History
 from hermes_tracing.recording.journal_redaction import redact_journals
-from hermes_tracing.store import creators, redaction
+from hermes_tracing.store import creators, persons, redaction
 from hermes_tracing.store.database import transaction
 from hermes_tracing.store.reading import sessions
 from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON, Removal
 from hermes_tracing.store.redaction import Redaction
-from hermes_tracing.store.tables import person_rows
 from hermes_tracing.trajectories import pruning
 from hermes_tracing.trajectories.marks import read_marks
 from hermes_tracing.util.files import open_private
@@ -36,11 +35,11 @@ class Plan(NamedTuple):
 
 def known_people(history: History) -> dict[str, str | None]:
     """Everyone's name, by id. Someone who only approved a command is in nothing but a span."""
-    ids = set().union(*person_rows.people_by_session(history.store).values())
+    ids = set().union(*persons.people_by_session(history.store).values())
     known: dict[str, str | None] = dict.fromkeys(ids)
     known |= {person.id: person.name for _, _, person in creators.people(history.path)}
     known |= redaction.people_in_spans(history.spans)
-    known |= person_rows.names(history.store)
+    known |= persons.names(history.store)
     known.pop(FORGOTTEN_PERSON, None)
     return known
 
@@ -53,16 +52,16 @@ def plan_for_session(history: History, session_id: str) -> Plan:
             below.add(each)
             waiting += sessions.children(history.store, each)
     inside, outside = set[str](), set[str]()
-    for each, people in person_rows.people_by_session(history.store).items():
+    for each, people in persons.people_by_session(history.store).items():
         (inside if each in below else outside).update(people)
-    names = person_rows.names(history.store)
+    names = persons.names(history.store)
     return _plan(history, Redaction(below), {each: names.get(each) for each in inside - outside}, [])
 
 
 def plan_for_person(history: History, person: str, name: str | None) -> Plan:
     theirs = {
         session_id: people
-        for session_id, people in person_rows.people_by_session(history.store).items()
+        for session_id, people in persons.people_by_session(history.store).items()
         if person in people
     }
     own = {session_id for session_id, people in theirs.items() if len(people) == 1}
@@ -109,11 +108,11 @@ def forget(history: History, plan: Plan) -> None:
     for path in plan.creators:
         creators.forget_person(path)
     with history.writing(), transaction(store):
-        starters = [each for person in plan.redaction.people for each in person_rows.begun_by(store, person)]
+        starters = [each for person in plan.redaction.people for each in persons.begun_by(store, person)]
         _remember(folder.forgotten, plan.redaction.sessions, starters)
         # A running Hermes may have stored more since the plan was made.
         _redact(history, plan.redaction)
-        person_rows.remove(store, plan.redaction, plan.people)
+        persons.remove(store, plan.redaction, plan.people)
 
 
 def of_deleted_conversations(history: History) -> tuple[Redaction, list[int], list[Path]]:
