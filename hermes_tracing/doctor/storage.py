@@ -16,7 +16,7 @@ from hermes_tracing.export.transports.answers import Failure
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording.collect import collect_for_command
 from hermes_tracing.store.database import StoreError, read_note, read_store
-from hermes_tracing.store.retention import DROPPED_UNSENT, held_bytes, used_bytes
+from hermes_tracing.store.retention import DROPPED_UNSENT, held_bytes, span_bytes, used_bytes
 from hermes_tracing.store.schema import Delivery, Store
 from hermes_tracing.store.tables import span_rows
 from hermes_tracing.store.tables.journal_rows import LOST_RECORDS
@@ -148,10 +148,12 @@ def _losses(home: Path, store: Store, settings: Settings) -> Iterator[Finding]:
 
 def _excess(home: Path, store: Store, settings: Settings) -> Iterator[Finding]:
     used = used_bytes(store)
+    if used > settings.max_size_mb * 1e6:
+        used = min(used, span_bytes(store))
     if used <= settings.max_size_mb * 1e6 * _SIZE_TOLERANCE:
         return
-    message = f"The store takes {used / 1e6:,.1f} MB, above its limit of {settings.max_size_mb:,.0f} MB."
-    fix = "A running Hermes drops spans to fit, but never sessions' totals. Or raise tracing.max_size_mb."
+    message = f"The spans take {used / 1e6:,.1f} MB, above their limit of {settings.max_size_mb:,.0f} MB."
+    fix = "A running Hermes drops spans to fit, once it has tried to send them. Or raise tracing.max_size_mb."
     if held := held_bytes(store):
         fix = (
             f"About {held / 1e6:,.1f} MB are spans from backfill, which stay until they are sent. "

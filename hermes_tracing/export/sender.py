@@ -15,6 +15,7 @@ from hermes_tracing.export.transports import open_transport
 from hermes_tracing.export.transports.answers import Answer, Failure, without_credentials
 from hermes_tracing.model.spans import PARENT_SAMPLED, Span, is_sampled
 from hermes_tracing.store.database import add_to_counter, open_store, read_note, transaction, write_note
+from hermes_tracing.store.redaction import fit_to_send
 from hermes_tracing.store.schema import Delivery
 from hermes_tracing.store.tables import span_rows
 from hermes_tracing.store.tables.span_rows import BATCH_SPANS, StoredSpan
@@ -22,7 +23,7 @@ from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.guard import guard
 
 # Names of the notes in the store that `doctor` and the metrics read.
-LAST_FAILURE = "last_failure"
+LAST_FAILURE = span_rows.LAST_FAILURE
 LAST_REFUSAL = "last_refusal"
 REFUSALS = "refusals"
 PARTLY_REJECTED = "partly_rejected"
@@ -199,9 +200,9 @@ class Sender:
 
     def _attempt(self, batch: list[StoredSpan], report: Report) -> Answer:
         """Send one request. Raises _StoppedError for a failure, unless the batch may be its cause."""
-        request = None
+        request, spans = None, fit_to_send(self._folder, [each.span for each in batch])
         with guard:
-            request = self._encode(each.span for each in batch)
+            request = self._encode(spans)
         if request is None:
             return Answer(Failure.BAD_BATCH, "the batch cannot be encoded")
         self._lock.touch()

@@ -21,6 +21,7 @@ from hermes_tracing.model.spans import Span
 from hermes_tracing.recording.collect import collect, collect_for_command
 from hermes_tracing.recording.worker import open_metrics_sender
 from hermes_tracing.store.database import open_store, read_store, transaction
+from hermes_tracing.store.redaction import fit_to_send
 from hermes_tracing.store.schema import Delivery
 from hermes_tracing.store.tables import span_rows
 from hermes_tracing.util.files import OtherUsersFolderError, require_own, write_atomically
@@ -79,7 +80,7 @@ def _write(folder: Folder, settings: Settings, name: str) -> int:
         nonlocal written
         with Meter("Writing spans", total) as meter:
             for batch in span_rows.all_batches(store):
-                yield batch
+                yield fit_to_send(folder, batch)
                 written += len(batch)
                 meter.reach(written)
 
