@@ -41,6 +41,16 @@ _PROCESS_TOOLS = ("process", "process_manage")
 _TIMED_OUT_COMMAND = "Command timed out after"
 _STOPPED_COMMAND = "[Command interrupted]"
 _DUPLICATE_MEMORY = "Entry already exists"
+_FILES_IN_PATCH = re.compile(r"^\*\*\* \w+ File: (.+)$", re.MULTILINE)
+_APPROVAL_HINT = re.compile(r'"(?:approval"|staged"|BLOCKED|pending_approval"|approval_required")')
+# Hermes's sentences about an approval, which are all that its own records keep of one.
+_APPROVALS = {
+    "approved": re.compile(r"Command required approval .* approved by the user", re.DOTALL),
+    "smart_approve": re.compile(r"Command was flagged .* smart approval", re.DOTALL),
+    "smart_deny": re.compile(r"BLOCKED by smart approval"),
+    "deny": re.compile(r"BLOCKED: (?:User denied|[\w ]{1,30} denied by user)"),
+    "timeout": re.compile(r"BLOCKED: [\w ]{1,30} timed out without user response"),
+}
 
 
 def parse_arguments(arguments: object) -> dict[str, Any]:
@@ -77,6 +87,11 @@ def safe_skill_name(name: object) -> str | None:
 def operations_of(arguments: dict[str, Any]) -> list[dict[str, Any]]:
     """The parts of a skill or memory call that makes several edits at once."""
     return [entry if isinstance(entry, dict) else {} for entry in _as_list(arguments.get("operations"))]
+
+
+def files_in_patch(patch: str) -> list[str]:
+    """The paths in the ``patch`` tool's format for several files."""
+    return _FILES_IN_PATCH.findall(patch)
 
 
 def describe_call(tool: str, call_id: str | None, arguments: object) -> Attributes:
@@ -130,6 +145,15 @@ def describe_result(tool: str, result: object) -> Attributes:
         is_idle = outcome.get("staged") or str(outcome.get("message")).startswith(_DUPLICATE_MEMORY)
         attributes[names.TOOL_CHANGED] = outcome.get("success") is True and not is_idle
     return attributes
+
+
+def approval_in(result: str) -> str | None:
+    """What a call's result says about an approval. It does not say for how long one was given."""
+    outcome = _leading_object(result) if _APPROVAL_HINT.search(result) else {}
+    if outcome.get("staged") or outcome.get("status") in ("pending_approval", "approval_required"):
+        return "pending"
+    sentence = str(outcome.get("approval") or outcome.get("error"))
+    return next((verdict for verdict, pattern in _APPROVALS.items() if pattern.match(sentence)), None)
 
 
 def _error_type(tool: str, result: object) -> str | None:

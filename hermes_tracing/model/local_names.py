@@ -5,6 +5,9 @@ PREFIX = "local."
 # On a turn: the person who began it. A turn that another turn caused has that turn's person.
 SENDER_ID = "local.sender.id"
 SENDER_NAME = "local.sender.name"
+# On an approval: the person who answered.
+APPROVER_ID = "local.approver.id"
+APPROVER_NAME = "local.approver.name"
 # On a turn that got a reply from the model, although we saw no model call.
 MISSED_REPLY = "local.missed_reply"
 # On a model call that has a cost status, although Hermes leaves it out of the session's total.

@@ -84,9 +84,9 @@ def _family_rows(family: Sequence[Member], marked_id: str | None) -> Iterator[Ta
 def _entries(member: Member, is_marked: bool) -> Iterator[TreeLine]:
     session, lineage = member.session, member.session.lineage
 
-    def notes(words: str, style: str) -> Iterable[TreeLine]:
-        margin = _INDENT * (min(member.depth, _DEEPEST_INDENT) + 2)
-        return (([" " * _INDENT, *line], None) for line in wrapped(words, style, margin))
+    def notes(words: str, style: str, indent: int = 0) -> Iterable[TreeLine]:
+        margin = _INDENT * (min(member.depth, _DEEPEST_INDENT) + 2) + indent
+        return (([" " * (_INDENT + indent), *line], None) for line in wrapped(words, style, margin))
 
     name: list[Part] = [(f"[{member.depth}] ", "dim")] if member.depth > _DEEPEST_INDENT else []
     name += describe.name_of(session)
@@ -101,7 +101,11 @@ def _entries(member: Member, is_marked: bool) -> Iterator[TreeLine]:
         yield from notes(wording.change_phrase(change), "yellow")
     for words, style in activity_phrases(session.activity) if session.activity else ():
         yield from notes(words, style)
-    yield from map(_call_entry, member.calls or ())
+    for call in member.calls or ():
+        yield _call_entry(call)
+        if call.time:
+            words = ", ".join(f"{name} {wording.duration(seconds)}" for name, seconds in call.time.parts())
+            yield from notes(words, "dim", indent=2)
 
 
 def activity_phrases(activity: Activity) -> Iterator[tuple[str, str]]:
@@ -119,12 +123,10 @@ def _call_entry(call: Call) -> TreeLine:
             "bold",
         )
     elif call.operation == names.TOOL:
-        words, style = (
-            ["tool", *map(get, (names.TOOL_NAME, names.TOOL_ACTION, names.SKILL_NAME, names.MEMORY_TARGET))],
-            "",
-        )
+        words, style = ["tool", get(names.TOOL_NAME), " ".join((call.target or "").split())], ""
     else:
-        words, style = [call.name, get(names.COMPRESS_OUTCOME), get(names.CALL_PURPOSE)], "dim"
+        details = (names.COMPRESS_OUTCOME, names.CALL_PURPOSE, names.APPROVAL_VERDICT)
+        words, style = [call.name, *map(get, details)], "dim"
     error = str(get(names.ERROR_TYPE, ""))
     time = "" if call.duration_ns is None else wording.duration(call.duration_ns / clock.SECOND)
     label = shortened(" ".join(str(word) for word in words if word), width() // 2)

@@ -3,19 +3,41 @@
 import json
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+from itertools import pairwise
 from typing import NamedTuple
 
+from hermes_tracing.hermes.state_db import StateDbError
+from hermes_tracing.hermes.transcripts import Entry
 from hermes_tracing.history.home import Home
 from hermes_tracing.history.transcript import Transcript
 from hermes_tracing.model import names
 from hermes_tracing.model.pricing import repriced, spend_of
 from hermes_tracing.model.spend import Spend
 from hermes_tracing.model.values import Attributes, Json
+from hermes_tracing.query.activity.targets import target_of
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.store.reading.spans import spans_of_session
 from hermes_tracing.util import clock
 from hermes_tracing.util.times import iso_time
+
+
+class TimeSplit(NamedTuple):
+    """Where a turn's time went. A moment counts once, so the parts add up to the turn."""
+
+    model_ns: int
+    tools_ns: int
+    """Includes the model calls and subagents that a tool waited for."""
+    approval_ns: int
+    waiting_ns: int
+    """Outside any call: the pause before a retry, and Hermes's own work."""
+
+    def seconds(self) -> dict[str, float]:
+        return {name.removesuffix("_ns"): ns / clock.SECOND for name, ns in self._asdict().items()}
+
+    def parts(self) -> list[tuple[str, float]]:
+        return [(name, seconds) for name, seconds in self.seconds().items() if seconds]
 
 
 class Call(NamedTuple):
@@ -29,6 +51,10 @@ class Call(NamedTuple):
     span_id: str | None = None
     spend: Spend | None = None
     """For a model call. It is priced as the totals are."""
+    target: str | None = None
+    """For a tool call. It is content, and has been masked."""
+    time: TimeSplit | None = None
+    """For a turn that was traced to its end."""
 
     def to_json(self) -> Json:
         return {
@@ -37,15 +63,48 @@ class Call(NamedTuple):
             "started_at": iso_time(self.start_ns),
             "seconds": None if self.duration_ns is None else self.duration_ns / clock.SECOND,
             "attributes": {name: value for name, value in self.attributes.items() if value is not None},
+            "target": self.target,
+            "time": self.time and self.time.seconds(),
         }
 
 
+class ToolRecord(NamedTuple):
+    """One tool call, as its span and the transcript have it. Either may be missing."""
+
+    call: Call | None
+    entry: Entry | None
+
+    @property
+    def attributes(self) -> Attributes:
+        return self.call.attributes if self.call else (self.entry and self.entry.tool) or {}
+
+    @property
+    def tool(self) -> str:
+        return str(self.attributes.get(names.TOOL_NAME))
+
+    @property
+    def arguments(self) -> object:
+        return self.entry.arguments if self.entry else self.attributes.get(names.TOOL_ARGUMENTS)
+
+    @property
+    def time_ns(self) -> int | None:
+        return self.call.start_ns if self.call else self.entry.time_ns if self.entry else None
+
+    def target(self, is_hidden: bool) -> str | None:
+        return target_of(self.attributes, None if is_hidden else self.arguments)
+
+
 def calls_of(home: Home, session: SessionView) -> list[Call]:
-    traced = _traced(home, session)
-    if traced and not session.lineage.is_reconstructed:
+    traced, steps, is_hidden = traced_calls(home, session), [], True
+    is_all_traced = traced and not session.lineage.is_reconstructed
+    with suppress(StateDbError) if is_all_traced else nullcontext():
+        steps, is_hidden = Transcript(home, session.id).steps(), bool(home.why_hidden(session.id))
+    targets = {each.call.span_id: each.target(is_hidden) for each in tool_records(traced, steps) if each.call}
+    traced = [call._replace(target=targets.get(call.span_id)) for call in traced]
+    if is_all_traced:
         return traced
     # Fall back to the transcript for the turns from before tracing was enabled.
-    steps, cutoff = Transcript(home, session.id).steps(), traced[0].start_ns if traced else None
+    cutoff = traced[0].start_ns if traced else None
     if cutoff and not any(step.time_ns for step in steps):
         return traced  # There is no telling which turns those are.
     calls = []
@@ -55,12 +114,50 @@ def calls_of(home: Home, session: SessionView) -> list[Call]:
         if cutoff and (step.answered_ns or time_ns or 0) >= cutoff:
             break
         if step.tool:
-            calls.append(
-                Call(names.TOOL, f"{names.TOOL} {step.tool[names.TOOL_NAME]}", 1, time_ns, None, step.tool)
+            name, target = (
+                f"{names.TOOL} {step.tool[names.TOOL_NAME]}",
+                ToolRecord(None, step).target(is_hidden),
             )
+            calls.append(Call(names.TOOL, name, 1, time_ns, None, step.tool, target=target))
         else:
             calls.append(Call(names.TURN, f"{names.TURN} {session.type}", 0, time_ns, None, {}))
     return calls + traced
+
+
+def tool_records(traced: Sequence[Call], entries: Iterable[Entry]) -> list[ToolRecord]:
+    """Each tool call once, oldest first."""
+    turns = [(call.start_ns or 0, _end_of(call)) for call in traced if call.operation == names.TURN]
+
+    def is_in_traced_turn(entry: Entry) -> bool:
+        before = bisect_right(turns, entry.time_ns or 0, key=lambda turn: turn[0])
+        return before > 0 and (entry.time_ns or 0) <= turns[before - 1][1]
+
+    def key_of(attributes: Attributes) -> tuple[object, object]:
+        return attributes.get(names.TOOL_NAME), attributes.get(names.TOOL_CALL_ID)
+
+    # Some providers number their calls afresh in each reply, so several calls can have one key.
+    groups: dict[object, tuple[list[Call], list[Entry]]] = defaultdict(lambda: ([], []))
+    positions: dict[Entry | None, int] = {}
+    for entry in entries:
+        if entry.tool:
+            groups[key_of(entry.tool)][1].append(entry)
+            positions[entry] = len(positions)
+    for call in traced:
+        if call.operation == names.TOOL:
+            groups[key_of(call.attributes)][0].append(call)
+    records: list[ToolRecord] = []
+    for calls, written in groups.values():
+        if len(calls) != len(written):
+            # An entry without a time cannot be told from the traced calls that share its key.
+            untraced = (
+                each for each in written if not is_in_traced_turn(each) and (each.time_ns or not calls)
+            )
+            records += (ToolRecord(None, each) for each in untraced)
+            written = list(filter(is_in_traced_turn, written))
+        # If the counts still differ, no pairing is certain, and a wrong target is worse than none.
+        partners = written if len(calls) == len(written) else [None] * len(calls)
+        records += map(ToolRecord, calls, partners)
+    return sorted(records, key=lambda each: (each.time_ns or 0, positions.get(each.entry, 0)))
 
 
 def places_of(home: Home, calls: Sequence[Call], children: Sequence[SessionView]) -> dict[str, int]:
@@ -87,7 +184,8 @@ def _starting_span(home: Home, session: SessionView) -> str:
     return next((json.loads(links)[0][1] for (links,) in rows), "")
 
 
-def _traced(home: Home, session: SessionView) -> list[Call]:
+def traced_calls(home: Home, session: SessionView) -> list[Call]:
+    """Depth first, and without targets."""
     spans = [
         span
         for span in spans_of_session(home.spans, session.id)
@@ -111,4 +209,32 @@ def _traced(home: Home, session: SessionView) -> list[Call]:
             call = call._replace(spend=repriced(spend_of(span.attributes), price))
         calls.append(call)
         stack += [(child, depth + 1) for child in reversed(children[span.span_id])]
-    return calls
+    return list(_with_time_splits(calls))
+
+
+def _with_time_splits(calls: Sequence[Call]) -> Iterator[Call]:
+    tops = [index for index, call in enumerate(calls) if call.depth == 0]
+    for start, end in pairwise([*tops, len(calls)]):
+        top, inside = calls[start], calls[start + 1 : end]
+        has_ended = (
+            top.operation == names.TURN and top.attributes.get(names.ERROR_TYPE) != names.PROCESS_ENDED
+        )
+        yield top._replace(time=_time_split(top, inside)) if has_ended else top
+        yield from inside
+
+
+def _time_split(turn: Call, inside: Sequence[Call]) -> TimeSplit:
+    def covered(*operations: str) -> int:
+        total, done = 0, turn.start_ns or 0
+        for start, end in sorted((c.start_ns or 0, _end_of(c)) for c in inside if c.operation in operations):
+            total += max(0, min(end, _end_of(turn)) - max(start, done))
+            done = max(done, end)
+        return total
+
+    approval, tools = covered(names.APPROVAL), covered(names.APPROVAL, names.TOOL)
+    busy = covered(names.APPROVAL, names.TOOL, names.CHAT)
+    return TimeSplit(busy - tools, tools - approval, approval, max(0, (turn.duration_ns or 0) - busy))
+
+
+def _end_of(call: Call) -> int:
+    return (call.start_ns or 0) + (call.duration_ns or 0)
