@@ -18,19 +18,22 @@ TOKEN = "ghp_" + "Zq8Xw2Kv7Jm4Yt9Rb3Nc6Hd1Fg5Ls0PaUe2W"
 SKILL = "---\nname: notes\ndescription: Notes.\n---\nTake notes.\n"
 SCRIPT = "from hermes_tools import terminal\nterminal('true')\n"
 PROGRAM = """
-from agent import retry_utils
 from tools.terminal_tool import set_approval_callback
+
+def agent(**options):
+    toolsets = "file terminal code_execution cronjob skills memory delegation todo".split()
+    return new_agent(enabled_toolsets=toolsets, max_iterations=30, **options)
 
 def answer(command, description, **_):
     time.sleep(0.2)
     return "deny" if "kept" in command else "once"
 
-new_agent(session_id="work", user_id="4711", user_name="Ann").run_conversation("<<work>>")
-new_agent(session_id="compacted").run_conversation("<<fill>>")
-new_agent(session_id="limited").run_conversation("<<limited>>")
 os.environ["HERMES_INTERACTIVE"] = "1"
 set_approval_callback(answer)
-new_agent(session_id="risky").run_conversation("<<risky>>")
+agent(session_id="work", user_id="4711", user_name="Ann").run_conversation("<<work>>")
+agent(session_id="compacted").run_conversation("<<fill>>")
+agent(session_id="limited").run_conversation("<<limited>>")
+agent(session_id="risky").run_conversation("<<risky>>")
 """
 WORK = [
     ("terminal", "echo '<b>one</b>' > first.txt", "ok"),
@@ -211,7 +214,7 @@ def test_tree_takes_filters(hermes):
 
 
 def test_the_page_lists_actions_as_text(hermes):
-    html = answer(hermes.home, Address.parse("view=actions")).html
+    html = answer(hermes.home, Address([("view", "actions")])).html
     assert "&lt;b&gt;one&lt;/b&gt;" in html
     assert "approved once" in html
     assert TOKEN not in html

@@ -3,8 +3,6 @@
 import re
 from functools import lru_cache
 
-from hermes_tracing.masking.shapes import looks_random
-from hermes_tracing.masking.text import redact
 
 # Shorter words, such as "ffmpeg2mp4", often look random although they are not.
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{12,}")
@@ -20,9 +18,16 @@ def safe_model_name(name: object) -> str | None:
     return _redacted(name) if isinstance(name, str) else None
 
 
-_redacted = lru_cache(maxsize=128)(redact)
+@lru_cache(maxsize=128)
+def _redacted(name: str) -> str:
+    # Masking compiles many patterns, and most commands import this module without ever checking a name.
+    from hermes_tracing.masking.text import redact
+
+    return redact(name)
 
 
 @lru_cache(maxsize=1024)
 def _may_hold_secret(name: str) -> bool:
-    return redact(name) != name or any(map(looks_random, _LONG_WORD.findall(name)))
+    from hermes_tracing.masking.shapes import looks_random
+
+    return _redacted(name) != name or any(map(looks_random, _LONG_WORD.findall(name)))

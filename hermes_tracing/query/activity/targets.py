@@ -3,7 +3,6 @@
 from typing import Any
 
 from hermes_tracing.hermes.tool_results import files_in_patch, operations_of, parse_arguments
-from hermes_tracing.masking.messages import masked
 from hermes_tracing.model import names
 from hermes_tracing.model.values import Attributes
 
@@ -64,6 +63,8 @@ def _subjects(tool: str, given: dict[str, Any]) -> list[Any]:
 
 
 def _joined(separator: str, values: list[Any]) -> str | None:
+    from hermes_tracing.masking.messages import masked  # It compiles many patterns.
+
     return (
         separator.join(masked(str(each)) for each in values if each and isinstance(each, str | int)) or None
     )
