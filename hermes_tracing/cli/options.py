@@ -176,6 +176,7 @@ def _add_reading_commands(commands: Commands) -> None:
     )
 
     listing = _command(commands, "list", "List sessions, newest first.", module="listing")
+    _add_filters(tree, "families with a session that started")
     _add_filters(listing, "sessions that started")
 
     changes = _command(
