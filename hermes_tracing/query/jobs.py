@@ -100,7 +100,7 @@ def jobs(homes: Sequence[Home], filters: Filters) -> list[JobSummary]:
     """The job that ran last comes first. The period applies to a run's start, and the status to a run."""
     found = []
     for home in homes:
-        runs = _runs_by_job(home, filters)
+        runs = runs_by_job(home, filters)
         never_run = [each for each in home.jobs if each not in runs] if filters == Filters() else []
         found += [_summary(home, job_id, runs.get(job_id, [])) for job_id in (*runs, *never_run)]
     return sorted(found, key=lambda each: (each.last and each.last.start_ns) or 0, reverse=True)
@@ -123,7 +123,7 @@ def failure_notes(home: Home, session: SessionView) -> Iterator[str]:
                 yield f"Hermes recorded this error for the run: {masked(run.message)}"
 
 
-def _runs_by_job(home: Home, filters: Filters) -> dict[str, list[JobRun]]:
+def runs_by_job(home: Home, filters: Filters) -> dict[str, list[JobRun]]:
     """Oldest first."""
     of_sessions = replace(filters, jobs=(), statuses=(), since_ns=None, until_ns=None)
     anything = Sql("TRUE")
