@@ -11,11 +11,11 @@ from hermes_tracing.model.values import Json
 from hermes_tracing.query import sessions
 from hermes_tracing.query.activity.calls import Call, calls_of
 from hermes_tracing.query.activity.changes import ChangeCount, change_counts
-from hermes_tracing.query.filters import IS_RUNNING
+from hermes_tracing.query.filters import IS_RUNNING, Filters
 from hermes_tracing.query.forms import Total
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.query.spend.charges import SUMS, charges
-from hermes_tracing.query.sql import Sql
+from hermes_tracing.query.sql import Sql, all_of
 
 AnyHome = TypeVar("AnyHome", bound=Home)
 
@@ -43,14 +43,14 @@ def members(home: Home, family_id: str, *, with_calls: bool = False) -> list[Mem
     ]
 
 
-def latest_families(homes: Sequence[AnyHome], limit: int) -> list[tuple[AnyHome, str]]:
-    """The families in which a session started most recently, each with its home. The newest comes last."""
+def latest_families(homes: Sequence[AnyHome], filters: Filters, limit: int) -> list[tuple[AnyHome, str]]:
+    """The families in which a matching session started most recently, each with its home. The newest comes last."""
     found = []
-    query = """SELECT family_id, start_ns FROM sessions WHERE +family_id IS NOT NULL
+    query = """SELECT family_id, start_ns FROM sessions WHERE +family_id IS NOT NULL AND {condition}
                ORDER BY start_ns DESC, id DESC"""
     for home in homes:
         latest: dict[str, int] = {}
-        for family_id, start_ns in home.store.execute(query):
+        for family_id, start_ns in Sql(query, condition=_matching(home, filters)).run(home.store):
             latest.setdefault(family_id, start_ns or 0)
             if len(latest) == limit:
                 break
@@ -81,8 +81,13 @@ def _depth_first(family: Iterable[SessionView]) -> Iterator[tuple[SessionView, i
         stack += [(child, depth + 1) for child in reversed(children[session.id])]
 
 
-def count_families(home: Home) -> int:
-    return int(home.store.execute("SELECT count(DISTINCT family_id) FROM sessions").fetchone()[0])
+def count_families(home: Home, filters: Filters) -> int:
+    query = Sql("SELECT count(DISTINCT family_id) FROM sessions WHERE {it}", it=_matching(home, filters))
+    return int(query.run(home.store).fetchone()[0])
+
+
+def _matching(home: Home, filters: Filters) -> Sql:
+    return all_of(filters.on_sessions(home), filters.period_of("start_ns"))
 
 
 def family_total(home: Home, family_id: str) -> Total:

@@ -3,24 +3,30 @@
 import argparse
 from collections.abc import Sequence
 
-from hermes_tracing.cli.reading import no_sessions, one_session, whole_homes
+from hermes_tracing.cli.main import UsageError
+from hermes_tracing.cli.reading import filters_of, no_sessions, one_session, whole_homes
 from hermes_tracing.cli.render.layout import Line, display, print_json_array, wrapped
 from hermes_tracing.cli.render.tree import families_table
 from hermes_tracing.history.refresh import History
 from hermes_tracing.query import families
+from hermes_tracing.query.filters import Filters
 
 
 def run(options: argparse.Namespace) -> int:
+    filters = filters_of(options)
     if options.session is not None:
+        if filters != Filters():
+            raise UsageError("give a session or filters, but not both.")
         with one_session(options) as (history, session):
             _print([(history, session.family_id)], options, session.id)
         return 0
-    with whole_homes(options) as histories:
-        latest = families.latest_families(histories, options.limit)
+    with whole_homes(options, filters) as histories:
+        latest = families.latest_families(histories, filters, options.limit)
         for history, family_id in latest:
             history.count_tool_calls(family_id=family_id)
         footer = [] if latest else wrapped(no_sessions(histories))
-        if not options.json and (count := sum(map(families.count_families, histories))) > options.limit:
+        count = 0 if options.json else sum(families.count_families(each, filters) for each in histories)
+        if count > options.limit:
             footer = [
                 [],
                 *wrapped(
