@@ -2,7 +2,7 @@
 
 Masking and encoding a long history takes far longer than writing it. So we remember where each part of the
 file lies, by a fingerprint of the value that it came from, and copy those bytes while the value is the same.
-No text stays in memory, and a message that Hermes has changed in place gets another fingerprint.
+No text but its secrets stays in memory. A message that Hermes changes in place gets another fingerprint.
 """
 
 import marshal
@@ -33,6 +33,8 @@ class Layout(NamedTuple):
     messages_start: int
     messages: dict[int, Place]
     """These places count from ``messages_start``."""
+    secrets: frozenset[str] = frozenset()
+    """The values that are masked wherever they stand in the file."""
 
 
 class Builder:

@@ -11,6 +11,7 @@ from typing import Any
 
 from hermes_tracing.hermes.home import path_of
 from hermes_tracing.hermes.state_db import StateDb
+from hermes_tracing.masking.known import KnownSecrets
 from hermes_tracing.masking.messages import masked, plain
 from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.recording.recorder import Recorder
@@ -42,8 +43,15 @@ def write(agent: Any, recorder: Recorder, session: Identity, messages: list[Any]
             return
         if not earlier and session.parent_id:  # A review repeats its parent's messages, prompt and tools.
             earlier = _layouts.get(path_of(folder.home, session.parent_id))
-        file = _build(agent, session, messages, earlier)
-        _layouts.put(path, file.layout(path, write_atomically(path, file.chunks())))
+        known = KnownSecrets(earlier.secrets if earlier else ())
+        file = _build(agent, session, messages, earlier, known)
+        # A secret that was recognised only now may also stand in a part that was masked before.
+        if new := known.values.difference(earlier.secrets if earlier else ()):
+            data = b"".join(file.chunks())
+            if any(secret.encode() in data for secret in new):
+                file = _build(agent, session, messages, None, known)
+        layout = file.layout(path, write_atomically(path, file.chunks()))
+        _layouts.put(path, layout._replace(secrets=frozenset(known.values)))
     except OSError as error:
         warn_once(str(path.parent), f"cannot write trajectory files to {path.parent}: {error.strerror}.")
     else:
@@ -79,21 +87,26 @@ def _may_replace(path: Path, message_count: int) -> bool:
         return True
 
 
-def _build(agent: Any, session: Identity, messages: list[Any], earlier: Layout | None) -> Builder:
+def _build(
+    agent: Any, session: Identity, messages: list[Any], earlier: Layout | None, known: KnownSecrets
+) -> Builder:
     is_scaffolding = getattr(sys.modules.get("run_agent"), "_is_ephemeral_scaffolding", lambda _: False)
 
+    def masked_json(value: object) -> bytes:
+        return _json(masked(value, known))
+
     def encode_message(message: object) -> bytes:
-        return b"" if is_scaffolding(message) else _masked_json(_tidied(agent, message))
+        return b"" if is_scaffolding(message) else masked_json(_tidied(agent, message))
 
     file = Builder(earlier)
     file.add_messages(list(messages), encode_message)
     for name, value in {"session_id": agent.session_id, **session.file_keys(), "model": agent.model}.items():
         file.add_field(name, value, _json)
-    file.add_field("base_url", agent.base_url, _masked_json)
+    file.add_field("base_url", agent.base_url, masked_json)
     file.add_field("platform", agent.platform, _json)
     file.add_field("session_start", agent.session_start.isoformat(), _json)
     file.add_field("last_updated", datetime.now().isoformat(), _json)
-    file.add_field("system_prompt", getattr(agent, "_cached_system_prompt", None) or "", _masked_json)
+    file.add_field("system_prompt", getattr(agent, "_cached_system_prompt", None) or "", masked_json)
     file.add_field("tools", agent.tools or [], _json)
     file.add_field("message_count", file.message_count, _json)
     return file
@@ -108,10 +121,6 @@ def _tidied(agent: Any, message: Any) -> Any:
             is_simple = "<" not in text or _LONG_BLANK_RUN in text
             return message | {"content": text.strip() if is_simple else agent._clean_session_content(text)}
     return message
-
-
-def _masked_json(value: object) -> bytes:
-    return _json(masked(value))
 
 
 def _json(value: object) -> bytes:

@@ -107,3 +107,17 @@ def test_a_value_that_is_hidden_once_is_hidden_everywhere():
 def test_a_plain_word_or_number_is_hidden_only_where_it_is_named():
     texts = ["password: postgres\n", 'passcode="20260515"', "postgres was started on 20260515"]
     assert masked(texts) == ["password: ***\n", 'passcode="***"', texts[2]]
+
+
+def test_a_file_hides_a_secret_in_the_turns_before_and_after_the_one_that_names_it(hermes, model):
+    prompts = [f"Does {KEY} work?", f"I mean **API key (test):** {KEY}", f"Try {KEY} again"]
+    hermes.python(
+        f"""
+        agent, history = new_agent(session_id="s"), []
+        for prompt in {prompts!r}:
+            history = agent.run_conversation(prompt, conversation_history=history)["messages"]
+        """
+    )
+    messages = hermes.files()["session_s.json"]["messages"]
+    written = [message["content"] for message in messages if message["role"] == "user"]
+    assert written == [prompt.replace(KEY, "***") for prompt in prompts]
