@@ -208,7 +208,9 @@ def test_a_jobs_and_a_persons_spend_includes_what_they_started_and_can_be_compar
         "j1": ("Nightly", 1.5, 0.75, 0.25, 2),
         None: (None, 0.5, 0.25, 0, None),
     }
-    assert "25% +200% 75% ██████ Nightly" in said(home, "usage", "--by", "job", *period)
+    assert "Nightly 3,000 $1.5000 25% +$1.0000 (+200%) more calls per run" in said(
+        home, "usage", "--by", "job", *period
+    )
     assert groups(home, "person", "--type", "user", keys=("person_name", "cost_usd")) == {
         "2": ("Bo", 0.4),
         "1": ("Ann", 0.1),

@@ -8,6 +8,7 @@ from hermes_tracing.cli.render.layout import (
     Part,
     TableRow,
     display,
+    print_csv,
     print_json_array,
     shortened,
     table,
@@ -26,6 +27,9 @@ def run(options: argparse.Namespace) -> int:
         totals = tools(histories, filters)
     if options.json:
         print_json_array(total.to_json() for total in totals)
+        return 0
+    if options.csv:
+        print_csv((total.to_json() for total in totals), list(ToolTotal().to_json()))
         return 0
     lines: list[Line] = (
         list(table(_TITLES, list(map(_row, totals)), right=_TITLES[1:]))

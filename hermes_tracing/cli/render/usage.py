@@ -1,48 +1,84 @@
 """Spend by group, as ``usage`` prints it."""
 
 import sys
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Container, Iterator
 
 from hermes_tracing.cli.render import describe
 from hermes_tracing.cli.render.layout import Line, Part, TableRow, shortened, table, width, wrapped
+from hermes_tracing.query import wording
 from hermes_tracing.query.forms import Total
-from hermes_tracing.query.spend.usage import Group, Usage, cost_change
+from hermes_tracing.query.spend.comparison import Comparison
+from hermes_tracing.query.spend.usage import Label, Usage
 
 _BAR_CELLS = 8
-_NUMBERS = ("SESSIONS", *describe.SPEND_TITLES, "CACHED", "CHANGE")
+_NUMBERS = ("SESSIONS", *describe.SPEND_TITLES, "CACHED")
+_OPTIONAL = ("OUTPUT", "CALLS", "SESSIONS", "INPUT", "CACHED", "SHARE")
 
 
 def usage_table(usage: Usage) -> Iterator[Line]:
-    titles = (usage.by.upper(), *_NUMBERS[: None if usage.previous else -1], "SHARE")
-    rows = [_group_row(usage.by, group) for group in usage.groups]
-    rows.append(TableRow([[cell] for cell in (("total", "bold"), *_cells(usage.total, usage.previous))]))
-    yield from table(titles, rows, right=_NUMBERS, optional=("OUTPUT", "CALLS", "SESSIONS", "INPUT"))
+    compared = ("CHANGE", "MAINLY") if usage.comparison else ()
+    titles = (*map(str.upper, usage.by), *_NUMBERS, *compared, "SHARE")
+    total: list[Part] = [
+        ("total", "bold"),
+        *[""] * (len(usage.by) - 1),
+        *_cells(usage.total, usage.comparison),
+    ]
+    rows = [*_group_rows(usage), TableRow([[cell] for cell in total])]
+    yield from table(titles, rows, right=(*_NUMBERS, "CHANGE"), optional=_OPTIONAL)
     if usage.notes:
         yield []
     for note in usage.notes:
         yield from wrapped(note, "dim")
 
 
-def _group_row(by: str, group: Group) -> TableRow:
-    key = describe.type_part(group.key) if group.key and by in ("type", "origin") else group.key or "(none)"
-    cells = (key, *_cells(group.total, group.previous), _share(group.share))
-    return TableRow(
-        [[cell] for cell in cells],
-        [["  ", (shortened(group.name, width() - 2), "dim")]] if group.name else (),
-    )
+def _group_rows(usage: Usage) -> Iterator[TableRow]:
+    room = width() // (2 + len(usage.by))
+    labels = {label for group in usage.groups for label in group.labels}
+    shown = Counter(shortened(label.name, room) for label in labels if label.name)
+    ambiguous = {name for name, count in shown.items() if count > 1}
+    titled = set()
+    for group in usage.groups:
+        cells = [_label_cell(label, room, ambiguous) for label in group.labels]
+        cells += [[cell] for cell in (*_cells(group.total, group.comparison), _share(group.share))]
+        untitled = [label for label in group.labels if label.by == "family" and label not in titled]
+        titled.update(untitled)
+        yield TableRow(
+            cells, [["  ", (shortened(it.name, width() - 2), "dim")] for it in untitled if it.name]
+        )
 
 
-def _cells(total: Total, previous: Total | None) -> list[Part]:
+def _label_cell(label: Label, room: int, ambiguous: Container[str]) -> Line:
+    """A job or a person goes by name. A family keeps its id, which `tree` and `show` need."""
+    if not label.key:
+        return ["(none)"]
+    if label.by in ("type", "origin"):
+        return [describe.type_part(label.key)]
+    if label.by == "family" or not label.name:
+        return [label.key]
+    name = shortened(label.name, room)
+    return [name, (f" ({label.key})", "dim")] if name in ambiguous else [name]
+
+
+def _cells(total: Total, comparison: Comparison | None) -> list[Part]:
     rate = total.spend.cache_hit_rate
-    cells = [
+    return [
         f"{total.sessions:,}",
         *describe.spend_cells(total.spend),
         "-" if rate is None else f"{rate:.0%}",
+        *([_change(comparison), comparison.cause or "-"] if comparison else []),
     ]
-    if previous is None:
-        return cells
-    change = cost_change(total, previous)
-    return [*cells, f"{change:+.0%}" if change is not None else "-" if previous.sessions else "new"]
+
+
+def _change(comparison: Comparison) -> str:
+    dollars, ratio = comparison.dollars, comparison.ratio
+    is_new = not comparison.before.total.sessions
+    if dollars is None:
+        return "new" if is_new else "-"
+    amount = (
+        f"{'~' if comparison.is_partial else ''}{'-' if dollars < 0 else '+'}{wording.dollars(abs(dollars))}"
+    )
+    return amount + (f" ({ratio:+.0%})" if ratio is not None else " (new)" if is_new else "")
 
 
 def _share(share: float | None) -> str:

@@ -1,7 +1,7 @@
 """Spend, added up by group."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from sqlite3 import Cursor
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from hermes_tracing.model.values import Json
 from hermes_tracing.query.filters import Filters
 from hermes_tracing.query.forms import Total, cost_source_note
 from hermes_tracing.query.spend.charges import SUMS, charges
+from hermes_tracing.query.spend.comparison import Comparison, Period
 from hermes_tracing.query.sql import Sql, all_of, joined, one_of
 from hermes_tracing.store.schema import UNKNOWN_MINUTE, CountedBy
 from hermes_tracing.util import clock
@@ -23,77 +24,96 @@ from hermes_tracing.util.times import local_time
 _TYPE = f"CASE purpose WHEN '{REVIEW_PURPOSE}' THEN 'review_agent' ELSE {{}} END"
 # The session under which Hermes counts untraced reviews is not a review itself.
 SESSION_OF_TYPE = Sql(f"CASE WHEN purpose != '{REVIEW_PURPOSE}' THEN session_id END")
+_TIME = f"nullif(minute, {UNKNOWN_MINUTE}) * 60, 'unixepoch', 'localtime'"
 KEYS = {
     "type": Sql(_TYPE.format("type")),
     "origin": Sql(_TYPE.format("origin")),
     "trigger": Sql("trigger"),
     "model": Sql("nullif(model, '')"),
-    "day": Sql(f"date(nullif(minute, {UNKNOWN_MINUTE}) * 60, 'unixepoch', 'localtime')"),
+    "day": Sql(f"date({_TIME})"),
+    "week": Sql(f"date({_TIME}, 'weekday 0', '-6 days')"),  # its Monday
+    "month": Sql(f"strftime('%Y-%m', {_TIME})"),
     "family": Sql("coalesce(family_id, root_id)"),  # A session that has only just begun has no family yet.
     "job": Sql("cron_job"),
     "person": Sql("coalesce(nullif(charge.person, ''), sessions.person)"),
     "platform": Sql("platform"),
     "purpose": Sql("purpose"),
 }
+TIMES = ("day", "week", "month")
 # With these, the calls of one session can be in several groups.
-_BY_CALL = ("model", "day", "person", "purpose")
+_BY_CALL = ("model", "person", "purpose", *TIMES)
 _NAMED = {"job": "job_name", "person": "person_name", "family": "title"}
+
+Keys = tuple[str | None, ...]
+
+
+class Label(NamedTuple):
+    """A group's place in one dimension."""
+
+    by: str
+    key: str | None = None
+    name: str | None = None
+    """The job's or person's name, or the family's title."""
+
+    def to_json(self) -> Json:
+        return {self.by: self.key} | ({_NAMED[self.by]: self.name} if self.by in _NAMED else {})
 
 
 class Group(NamedTuple):
-    key: str | None
-    name: str | None
-    """The job's or person's name, or the family's title."""
+    labels: list[Label]
     total: Total
     share: float | None
     """Of the whole cost, or of the input tokens if nothing has a cost."""
-    previous: Total | None
-    """The same group in the period before, if a comparison was asked for."""
+    comparison: Comparison | None
+
+    @property
+    def key(self) -> str | None:
+        return self.labels[0].key
+
+    def to_json(self) -> Json:
+        labels = {name: value for label in self.labels for name, value in label.to_json().items()}
+        return labels | _compared(self.total, self.comparison) | {"share": self.share}
 
 
 class Usage(NamedTuple):
-    by: str
+    by: Sequence[str]
     groups: list[Group]
-    """By day in order of time, and otherwise the most expensive first."""
+    """In each dimension in order of time, or else the most expensive first."""
     total: Total
-    previous: Total | None
+    comparison: Comparison | None
     notes: list[str]
 
     def to_json(self) -> Json:
-        def entry(group: Group) -> Json:
-            name = {_NAMED[self.by]: group.name} if self.by in _NAMED else {}
-            return {
-                self.by: group.key,
-                **name,
-                **_compared(group.total, group.previous),
-                "share": group.share,
-            }
-
-        total = _compared(self.total, self.previous)
-        return {"by": self.by, "groups": list(map(entry, self.groups)), "total": total, "notes": self.notes}
+        return {
+            "by": ",".join(self.by),
+            "groups": [group.to_json() for group in self.groups],
+            "total": _compared(self.total, self.comparison),
+            "notes": self.notes,
+        }
 
 
-def usage(homes: Sequence[Home], filters: Filters, by: str, *, compare: bool = False) -> Usage:
+def usage(homes: Sequence[Home], filters: Filters, *by: str, compare: bool = False) -> Usage:
     """The period applies to the minute of each call. ``compare`` needs it to have a start."""
-    totals, whole = _totals(homes, filters, by)
-    earlier, whole_before = _totals(homes, period_before(filters), by) if compare else ({}, None)
-    nothing = Total(Spend(), 0)
-    keys = sorted(totals.keys() | earlier.keys(), key=lambda key: key or "")
-    if by != "day":
-        keys.sort(key=lambda key: (-(spend := totals.get(key, nothing).spend).cost_usd, -spend.input_tokens))
-    labels = _names(homes, by, [key for key in keys if key])
+    now, whole = _totals(homes, filters, by, with_runs=compare)
+    before, whole_before = (
+        _totals(homes, period_before(filters), by, with_runs=True) if compare else ({}, Period())
+    )
+    periods = dict.fromkeys(before, Period()) | now
+    names = {each: _names(homes, each, {keys[n] for keys in periods}) for n, each in enumerate(by)}
     groups = [
         Group(
-            key,
-            labels.get(key or ""),
-            total,
-            _share(total.spend, whole.spend),
-            earlier.get(key, nothing) if compare else None,
+            [Label(each, key, names[each].get(key or "")) for each, key in zip(by, keys, strict=True)],
+            periods[keys].total,
+            _share(periods[keys].spend, whole.spend),
+            Comparison(periods[keys], before.get(keys, Period())) if compare else None,
         )
-        for key in keys
-        if (total := totals.get(key, nothing))
+        for keys in _in_order(periods, by)
     ]
-    return Usage(by, groups, whole, whole_before, list(_notes(homes, filters, whole.spend)))
+    comparison = Comparison(whole, whole_before) if compare else None
+    notes = list(_notes(homes, filters, whole.spend))
+    if comparison and comparison.is_partial:
+        notes.append("A change marked ~ leaves out spend that is unknown in one of the periods.")
+    return Usage(by, groups, whole.total, comparison, notes)
 
 
 def period_before(filters: Filters) -> Filters:
@@ -102,31 +122,47 @@ def period_before(filters: Filters) -> Filters:
     return replace(filters, since_ns=filters.since_ns - length, until_ns=filters.since_ns)
 
 
-def cost_change(now: Total, before: Total | None) -> float | None:
-    """As a share of the earlier cost. ``None`` if that was zero or either is unknown."""
-    is_comparable = before and before.spend.cost_usd and now.spend.has_cost
-    return now.spend.cost_usd / before.spend.cost_usd - 1 if before and is_comparable else None
+def _in_order(periods: Mapping[Keys, Period], by: Sequence[str]) -> list[Keys]:
+    """The groups that share their first key stay together."""
+    sizes: dict[Keys, tuple[float, int]] = defaultdict(lambda: (0, 0))
+    for keys, period in periods.items():
+        for n, each in enumerate(by, start=1):
+            if each not in TIMES:
+                cost, tokens = sizes[keys[:n]]
+                sizes[keys[:n]] = cost - period.spend.cost_usd, tokens - period.spend.input_tokens
+    return sorted(
+        periods, key=lambda keys: [(sizes[keys[:n]], key or "") for n, key in enumerate(keys, start=1)]
+    )
 
 
-def _totals(homes: Sequence[Home], filters: Filters, by: str) -> tuple[dict[str | None, Total], Total]:
-    parts: dict[str | None, list[Total]] = defaultdict(list)
-    sessions = 0
+def _totals(
+    homes: Sequence[Home], filters: Filters, by: Sequence[str], *, with_runs: bool
+) -> tuple[dict[Keys, Period], Period]:
+    session = SESSION_OF_TYPE if {"type", "origin"} & set(by) else Sql("session_id")
+    counts = [
+        Sql("count(DISTINCT {it})", it=session),
+        Sql("count(DISTINCT {it})", it=KEYS["family"]) if with_runs else Sql("0"),
+    ]
+    parts: dict[Keys, list[Period]] = defaultdict(list)
+    wholes = []
     for home in homes:
-        key = profile_name(home.path) if by == "profile" else KEYS[by]
-        session = SESSION_OF_TYPE if by in ("type", "origin") else Sql("session_id")
-        counted_sessions = Sql("count(DISTINCT {it})", it=session)
-        found = select_charges(home, filters, [key], [counted_sessions, SUMS]).fetchall()
-        for group, count, *sums in found:
-            parts[group].append(Total(Spend(*sums), count))
-        if by in _BY_CALL:
-            sessions += select_charges(home, filters, [], [counted_sessions]).fetchone()[0]
-        else:
-            sessions += sum(count for _, count, *_ in found)
-    totals = {
-        key: Total(add_up(t.spend for t in each), sum(t.sessions for t in each))
-        for key, each in parts.items()
-    }
-    return totals, Total(add_up(total.spend for total in totals.values()), sessions)
+        keys = [profile_name(home.path) if each == "profile" else KEYS[each] for each in by]
+        found = []
+        for row in select_charges(home, filters, keys, [*counts, SUMS]):
+            sessions, runs, *sums = row[len(by) :]
+            found.append(Period(Total(Spend(*sums), sessions), runs))
+            parts[tuple(row[: len(by)])].append(found[-1])
+        whole = _sum(found)
+        if with_runs or set(by) & set(_BY_CALL):
+            sessions, runs = select_charges(home, filters, [], counts).fetchone()
+            whole = Period(Total(whole.spend, sessions), runs)
+        wholes.append(whole)
+    return {keys: _sum(each) for keys, each in parts.items()}, _sum(wholes)
+
+
+def _sum(parts: Sequence[Period]) -> Period:
+    total = Total(add_up(part.spend for part in parts), sum(part.total.sessions for part in parts))
+    return Period(total, sum(part.runs for part in parts))
 
 
 def select_charges(home: Home, filters: Filters, keys: Sequence[object], totals: Sequence[Sql]) -> Cursor:
@@ -149,7 +185,8 @@ def select_charges(home: Home, filters: Filters, keys: Sequence[object], totals:
     ).run(home.store)
 
 
-def _names(homes: Sequence[Home], by: str, keys: Sequence[str]) -> dict[str, str]:
+def _names(homes: Sequence[Home], by: str, given: Iterable[str | None]) -> dict[str, str]:
+    keys = list(filter(None, given))
     found: dict[str, str] = {}
     for home in homes if by in _NAMED else ():
         if by == "family":
@@ -168,27 +205,34 @@ def _share(part: Spend, whole: Spend) -> float | None:
     )
 
 
-def _compared(total: Total, before: Total | None) -> Json:
-    return total.to_json() | (
-        {"previous": before.to_json(), "cost_change": cost_change(total, before)} if before else {}
-    )
+def _compared(total: Total, comparison: Comparison | None) -> Json:
+    return total.to_json() | (comparison.to_json() if comparison else {})
 
 
 def _notes(homes: Sequence[Home], filters: Filters, spend: Spend) -> Iterator[str]:
     if spend.unrecorded_sessions:
         sessions = counted(spend.unrecorded_sessions, "session")
-        yield f"Spend was not recorded for {sessions}, such as untraced reviews."
+        yield f"Spend was not recorded for {sessions}."
     if last := max(filter(None, (_last_without_reviews(home, filters) for home in homes)), default=None):
-        yield (
-            f"Up to {local_time(last * clock.MINUTE):%Y-%m-%d %H:%M}, some sessions were not traced, and "
-            "Hermes did not record what their reviews cost. Later spend includes reviews, and so is higher."
-        )
+        yield _note_on_reviews(homes, filters, last)
     if spend.unmetered_calls:
         yield f"{counted(spend.unmetered_calls, 'call')} reported no tokens, so sums marked + are too low."
     if spend.unpriced_calls:
         yield f"The cost of {counted(spend.unpriced_calls, 'call')} is unknown. You can set tracing.prices."
     if note := cost_source_note(spend):
         yield note
+
+
+def _note_on_reviews(homes: Sequence[Home], filters: Filters, last: int) -> str:
+    opening = f"Up to {local_time(last * clock.MINUTE):%Y-%m-%d %H:%M}, some sessions were not traced"
+    reviews = replace(filters, types=("review_agent",))
+    first_counted = [Sql("min(CASE WHEN metered_calls THEN minute END)")]
+    firsts = [select_charges(home, reviews, [], first_counted).fetchone()[0] for home in homes]
+    first = min((minute for minute in firsts if minute is not None), default=None)
+    if first is not None and first <= last:
+        return f"{opening}, so some of their reviews may be missing from these sums."
+    later = "" if first is None else " Later spend includes reviews."
+    return f"{opening}, and Hermes did not record what their reviews cost.{later}"
 
 
 def _last_without_reviews(home: Home, filters: Filters) -> int | None:
