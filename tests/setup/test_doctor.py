@@ -212,7 +212,7 @@ def test_a_store_above_its_limit(home, is_history, fix):
     home.configure(max_size_mb=1)
     fill(home.folder, 2000, {"text": "x" * 1000}, keep_until_sent=is_history)
     trouble = home.doctor(0)["size"]
-    assert "above its limit of 1 MB" in trouble.message and fix in trouble.mend
+    assert "above their limit of 1 MB" in trouble.message and fix in trouble.mend
 
 
 def test_a_corrupt_store_before_and_after_it_is_set_aside(home, receiver):
