@@ -190,10 +190,14 @@ def read_if_stamped(path: str) -> OldFile | None:
 
 
 def read_messages(path: str) -> list[Message]:
+    return _messages(read_content(path))
+
+
+def read_content(path: str) -> dict[str, Any]:
     try:
         _checked_status(path)
         with open(path, "rb") as file:
-            return _messages(_parse(file.read()))
+            return _parse(file.read())
     except OSError as error:
         raise BadFileError(f"it cannot be read ({error.strerror})") from error
 

@@ -34,6 +34,7 @@ _MESSAGE = (
     "finish_reason",
     "compacted",
     "active",
+    "message_uid",
 )
 # How Hermes stores content that is a list of parts.
 _ENCODED_CONTENT = "\0json:"
@@ -312,6 +313,30 @@ class StateDb:
 
     def messages(self, session_id: str) -> list[Message]:
         return self._messages("session_id = ?", session_id)
+
+    def system_prompt(self, session_id: str) -> str | None:
+        """From 0.22, sessions share it through another table."""
+        columns = ("system_prompt", "system_prompt_hash")
+        for text, key in self._select("sessions", columns, "id = ?", session_id):
+            shared = self._select("system_prompts", ["prompt"], "hash = ?", key) if key else []
+            return next((each for (each,) in [(text,), *shared] if each and isinstance(each, str)), None)
+        return None
+
+    def compactions(self, session_id: str, *, is_split: bool) -> int:
+        """How often the session was compacted in place. Each time left a summary."""
+        row = self.row(session_id) if "compacted" in self._present("messages") else None
+        if not (row and self._select("messages", ["id"], "session_id = ? AND compacted LIMIT 1", session_id)):
+            return 0
+        labels = " OR ".join(f"instr(content, '{label}')" for label in transcripts.SUMMARY_LABELS)
+        found = self._messages(f"session_id = ? AND role != 'tool' AND ({labels})", session_id)
+        # Hermes may store a summary again, with the time that it had.
+        distinct = {
+            (each["timestamp"], transcripts.text_of(each)) for each in filter(transcripts.is_summary, found)
+        }
+        # A split begins with a summary, and so does the branch of a session that had one.
+        copied_until = (row.started_at or 0) + _COPYING_SECONDS if row.marker("_branched_from") else 0
+        has_copied_one = any(isinstance(time, float) and time < copied_until for time, _ in distinct)
+        return max(1, len(distinct) - (is_split or has_copied_one))
 
     def first_prompt(self, session_id: str) -> str | None:
         first = "SELECT min(id) FROM messages WHERE session_id = ? AND role = 'user'"

@@ -1,7 +1,8 @@
 """Read a list of messages from a file or from state.db, as entries or as digests."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from itertools import dropwhile, islice
 from pathlib import Path
@@ -16,7 +17,14 @@ from hermes_tracing.hermes.tool_results import (
     unwrap_call,
 )
 from hermes_tracing.model.edits import edited_skill
-from hermes_tracing.model.names import ERROR_TYPE, SKILL_EDITED, TOOL_NAME
+from hermes_tracing.model.names import (
+    DELEGATION_RESULT,
+    ERROR_TYPE,
+    GOAL,
+    PROCESS_NOTIFICATION,
+    SKILL_EDITED,
+    TOOL_NAME,
+)
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.util.clock import SECOND
 
@@ -33,7 +41,19 @@ _REVIEW_KINDS = {"two things": "both", "skill": "skills", "memory": "memory"}
 # Hermes stores this in place of a blank reply, and may then prompt the model again.
 _BLANK_REPLY = "(empty)"
 # The last label starts an existing message into which Hermes has merged the summary.
-_SUMMARY_LABELS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY", "[PRIOR CONTEXT")
+SUMMARY_LABELS = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY", "[PRIOR CONTEXT")
+# The message that shares its place with a summary stands before it or after it, depending on the release.
+_BEFORE_SUMMARY = re.compile(r"\[PRIOR CONTEXT[^\n]*\n(.*?)\n\n\[END OF PRIOR CONTEXT", re.DOTALL)
+_SUMMARY_END = re.compile(r"--- END OF CONTEXT SUMMARY[^\n]*\s*")
+# After a summary, Hermes restates the unfinished prompt and the task list in the user's role.
+_RESTATED_PROMPT = re.compile(r"(?:^|\n\n)\[STILL IN PROGRESS[^\n]*\n")
+_TASK_LIST = re.compile(r"(?:^|\n\n)\[Your active task list was preserved")
+_PLACEHOLDER_PROMPT = "Continue from the compressed conversation"
+_CAUSE_LABELS = {
+    "[ASYNC DELEGATION": DELEGATION_RESULT,
+    "[IMPORTANT: Background process": PROCESS_NOTIFICATION,
+    "[Continuing toward your standing goal": GOAL,
+}
 _KEPT_REPLIES = 64
 _LATEST_SECONDS = 9e9
 _DIGESTED_CHARACTERS = 2000
@@ -69,8 +89,24 @@ class Entry:
     """For a prompt, the time of the model's first reply."""
     is_copy: bool = False
     """It repeats a message of the parent, or one that compaction kept."""
+    original: "Entry | None" = field(default=None, repr=False)
+    """What a copy repeats. Not known for the messages that a review replayed."""
     is_compacted: bool = False
     is_undone: bool = False
+    is_injected: bool = False
+    """Compression wrote it in the user's role, to remind the model of its task."""
+    is_misplaced: bool = False
+    """Only the shorter of the session's two records has this call, so it was put at the end."""
+    message: Message = field(default_factory=dict, repr=False)
+    """The one that it came from. A reply shares it with its tool calls."""
+    call: "Call | None" = None
+    """As the model made it, which may be through Hermes's ``tool_call`` tool."""
+
+
+class Call(NamedTuple):
+    id: str
+    name: str
+    arguments: object
 
 
 def text_of(message: Message) -> str:
@@ -173,6 +209,11 @@ def review_kind(prompt: Message) -> str | None:
     return next((kind for words, kind in _REVIEW_KINDS.items() if words in opening), None)
 
 
+def cause_by_label(prompt: str) -> str | None:
+    """For a prompt whose turn was not traced. Nothing in a prompt can show that a person typed it."""
+    return next((cause for label, cause in _CAUSE_LABELS.items() if prompt.startswith(label)), None)
+
+
 def is_answer(message: Message) -> bool:
     is_unfinished = message.get("finish_reason") == "length" or message.get("content") == _BLANK_REPLY
     return message.get("role") == "assistant" and not message.get("tool_calls") and not is_unfinished
@@ -189,26 +230,50 @@ def entries_of(messages: Iterable[Message], home: Path) -> list[Entry]:
             _add_result(waiting.pop(0), text, home)
             continue
         time_ns = int(time * SECOND) if isinstance(time, int | float) and 0 < time < _LATEST_SECONDS else None
-        kind, first = SUMMARY if is_summary(message) else role, len(entries)
-        if text.strip() or role == PROMPT:
-            entries.append(Entry(kind, f"{kind} {digest(text)}", time_ns, text))
-        if kind == PROMPT:
-            prompt = entries[-1]
-        elif role == REPLY:
-            if prompt and prompt.answered_ns is None:
+        first = len(entries)
+        for kind, part, is_injected in _parts(role, text, has_summary=is_summary(message)):
+            entries.append(Entry(kind, f"{kind} {digest(part)}", time_ns, part, is_injected=is_injected))
+            if kind == PROMPT and not is_injected:
+                prompt = entries[-1]
+        if role == REPLY:
+            if prompt and prompt.answered_ns is None and not is_summary(message):
                 prompt.answered_ns = time_ns
             asked: dict[str, list[Entry]] = {}
-            for call_id, name, arguments in calls_in(message):
+            for call in _calls_as_made(message):
+                name, arguments = unwrap_call(call.name, call.arguments)
                 tool = safe_tool_name(name)
                 # The key leaves out the arguments, because compression shortens them in its copy.
-                call = describe_call(tool, call_id or None, arguments)
-                entries.append(Entry(TOOL, f"{tool} {call_id}", time_ns, "", name, arguments, call))
-                asked.setdefault(call_id, []).append(entries[-1])
+                span = describe_call(tool, call.id or None, arguments)
+                entries.append(
+                    Entry(TOOL, f"{tool} {call.id}", time_ns, "", name, arguments, span, call=call)
+                )
+                asked.setdefault(call.id, []).append(entries[-1])
             unanswered |= asked
         for entry in entries[first:]:
+            entry.message = message
             entry.is_compacted = bool(message.get("compacted"))
             entry.is_undone = message.get("active") == 0 and not entry.is_compacted
     return entries
+
+
+def _parts(role: str, text: str, *, has_summary: bool) -> Iterator[tuple[str, str, bool]]:
+    """Take apart what compression put into one message. Each part has a role, a text and ``is_injected``."""
+    if has_summary:
+        if match := _BEFORE_SUMMARY.match(text):
+            summary, text = text[match.end() :].partition("\n\n")[2], match[1]
+        else:
+            end = match.end() if (match := _SUMMARY_END.search(text)) else len(text)
+            summary, text = text[:end], text[end:]
+        yield SUMMARY, summary, False
+    if role != PROMPT:
+        yield from [(role, text, False)] if text.strip() else []
+        return
+    start = match.start() if (match := _TASK_LIST.search(text)) else len(text)
+    own, *restated = _RESTATED_PROMPT.split(text[:start], maxsplit=1)
+    injected = [*restated, text[start:].strip()] if match else restated
+    if own.strip() or not (has_summary or injected):
+        yield role, own, own.startswith(_PLACEHOLDER_PROMPT)
+    yield from ((role, part, True) for part in injected)
 
 
 def _add_result(call: Entry, result: str, home: Path) -> None:
@@ -221,16 +286,20 @@ def _add_result(call: Entry, result: str, home: Path) -> None:
 
 
 def is_summary(message: Message) -> bool:
-    return bool(message.get("_compressed_summary")) or text_of(message).startswith(_SUMMARY_LABELS)
+    return bool(message.get("_compressed_summary")) or text_of(message).startswith(SUMMARY_LABELS)
 
 
 def _reply_key(message: Message) -> str:
     return digest(f"{[call_id for call_id, _, _ in calls_in(message)]}{text_of(message)}")
 
 
-def calls_in(message: Message) -> Iterator[tuple[str, str, object]]:
+def calls_in(message: Message) -> Iterator[Call]:
+    return (Call(call.id, *unwrap_call(call.name, call.arguments)) for call in _calls_as_made(message))
+
+
+def _calls_as_made(message: Message) -> Iterator[Call]:
     calls = message.get("tool_calls")
     for call in calls if isinstance(calls, list) else ():
         function = call.get("function", call) if isinstance(call, dict) else None
         if isinstance(function, dict) and isinstance(name := function.get("name"), str):
-            yield str(call.get("id") or ""), *unwrap_call(name, function.get("arguments"))
+            yield Call(str(call.get("id") or ""), name, function.get("arguments"))

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from hermes_tracing.hermes.home import path_of
-from hermes_tracing.hermes.state_db import StateDb
+from hermes_tracing.hermes.state_db import StateDb, StateDbError
+from hermes_tracing.hermes.transcripts import OPENING_MESSAGES, is_summary
 from hermes_tracing.masking.known import KnownSecrets
 from hermes_tracing.masking.messages import masked, plain
 from hermes_tracing.model.lineage import Identity, SessionType
@@ -18,12 +19,14 @@ from hermes_tracing.recording.recorder import Recorder
 from hermes_tracing.trajectories import marks
 from hermes_tracing.trajectories.layout import Builder, Layout
 from hermes_tracing.trajectories.marks import OUR_LAYOUT, Sighting
+from hermes_tracing.util import clock
 from hermes_tracing.util.files import remove_abandoned_temporaries, write_atomically
 from hermes_tracing.util.guard import recovered, warn_once
 from hermes_tracing.util.recent import Recent
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, allow_nan=False).encode
 _layouts: Recent[Path, Layout] = Recent(2048)
+_known_compactions: Recent[Path, int] = Recent(2048)
 _sweep_once = cache(remove_abandoned_temporaries)
 _BUSY_SECONDS = 0.05
 _LONG_BLANK_RUN = "\n" * 32
@@ -44,12 +47,13 @@ def write(agent: Any, recorder: Recorder, session: Identity, messages: list[Any]
         if not earlier and session.parent_id:  # A review repeats its parent's messages, prompt and tools.
             earlier = _layouts.get(path_of(folder.home, session.parent_id))
         known = KnownSecrets(earlier.secrets if earlier else ())
-        file = _build(agent, session, messages, earlier, known)
+        compactions = _compactions(folder.home, path, session, messages)
+        file = _build(agent, session, messages, compactions, earlier, known)
         # A secret that was recognised only now may also stand in a part that was masked before.
         if new := known.values.difference(earlier.secrets if earlier else ()):
             data = b"".join(file.chunks())
-            if any(secret.encode() in data for secret in new):
-                file = _build(agent, session, messages, None, known)
+            if any(secret.encode(errors="backslashreplace") in data for secret in new):
+                file = _build(agent, session, messages, compactions, None, known)
         layout = file.layout(path, write_atomically(path, file.chunks()))
         _layouts.put(path, layout._replace(secrets=frozenset(known.values)))
     except OSError as error:
@@ -77,6 +81,18 @@ def _sight(recorder: Recorder, session: Identity) -> Sighting | None:
     return Sighting(row.id, (home / "state.db").stat().st_ino, message_id, row.started_at or 0.0, time.time())
 
 
+def _compactions(home: Path, path: Path, session: Identity, messages: list[Any]) -> int:
+    """state.db also has those of other processes. While it is locked, the last count stands."""
+    if not any(isinstance(each, dict) and is_summary(each) for each in messages[:OPENING_MESSAGES]):
+        return 0
+    with suppress(StateDbError), StateDb(home, wait=_BUSY_SECONDS, inside_hermes=True) as database:
+        _known_compactions.put(
+            path,
+            database.compactions(session.session_id, is_split=session.type is SessionType.COMPRESSION_SPLIT),
+        )
+    return _known_compactions.get(path) or 0
+
+
 def _may_replace(path: Path, message_count: int) -> bool:
     """Whether we may overwrite a file that this process does not remember writing."""
     data = path.read_bytes()
@@ -88,7 +104,12 @@ def _may_replace(path: Path, message_count: int) -> bool:
 
 
 def _build(
-    agent: Any, session: Identity, messages: list[Any], earlier: Layout | None, known: KnownSecrets
+    agent: Any,
+    session: Identity,
+    messages: list[Any],
+    compactions: int,
+    earlier: Layout | None,
+    known: KnownSecrets,
 ) -> Builder:
     is_scaffolding = getattr(sys.modules.get("run_agent"), "_is_ephemeral_scaffolding", lambda _: False)
 
@@ -104,8 +125,13 @@ def _build(
         file.add_field(name, value, _json)
     file.add_field("base_url", agent.base_url, masked_json)
     file.add_field("platform", agent.platform, _json)
-    file.add_field("session_start", agent.session_start.isoformat(), _json)
+    # Not the agent's own session_start, which /resume leaves as that of the session before.
+    file.add_field(
+        "session_start", datetime.fromtimestamp(session.start_ns / clock.SECOND).isoformat(), _json
+    )
     file.add_field("last_updated", datetime.now().isoformat(), _json)
+    if compactions:
+        file.add_field("compactions", compactions, _json)
     file.add_field("system_prompt", getattr(agent, "_cached_system_prompt", None) or "", masked_json)
     file.add_field("tools", agent.tools or [], _json)
     file.add_field("message_count", file.message_count, _json)

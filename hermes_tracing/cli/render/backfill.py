@@ -68,7 +68,8 @@ def _corrections(report: Json) -> Iterator[Line]:
         change = " -> ".join(dict.fromkeys(map(lineage, (entry["was"], entry["now"]))))
         return entry["own_session_id"], change, why
 
-    possible, blocked = [], []
+    possible: list[tuple[str, ...]] = []
+    blocked = []
     for entry in report["corrections"]:
         if entry["blocked_by"]:
             blocked.append(line(entry, f"{entry['blocked_by']} was traced live"))

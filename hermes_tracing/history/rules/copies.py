@@ -6,10 +6,10 @@ are compared too, allowing for what happens to a copy: long values are shortened
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from hermes_tracing.hermes.tool_results import parse_arguments
-from hermes_tracing.hermes.transcripts import PROMPT, REPLY, SUMMARY, Entry
+from hermes_tracing.hermes.transcripts import Entry
 
 # Compression keeps the first 200 characters of each value.
 _COMPARED_CHARACTERS = 150
@@ -24,14 +24,14 @@ class Originals:
         self._unclaimed: defaultdict[str, dict[str, deque[Entry]]] = defaultdict(lambda: defaultdict(deque))
         self._masked: defaultdict[str, list[str]] = defaultdict(list)
         for entry in entries:
-            key, arguments = _fingerprint(entry)
+            key, arguments = fingerprint(entry)
             self._unclaimed[key][arguments].append(entry)
             if _is_altered(arguments):
                 self._masked[key].append(arguments)
 
     def claim(self, entry: Entry) -> Entry | None:
         """The entry of which this is a copy, unless an earlier copy has claimed it."""
-        key, arguments = _fingerprint(entry)
+        key, arguments = fingerprint(entry)
         unclaimed = self._unclaimed[key]
         if not unclaimed[arguments]:
             # Masked arguments cannot be compared, so the id and the subject have to do.
@@ -51,38 +51,13 @@ def merged(first: list[Entry], second: list[Entry]) -> list[Entry]:
     both = [originals.claim(entry) or entry for entry in second]
     fuller, other = (both, first) if len(both) > len(first) else (first, both)
     present = set(fuller)
-    return fuller + [entry for entry in other if entry.tool and entry not in present]
+    extra = [entry for entry in other if entry.tool and entry not in present]
+    for entry in extra:
+        entry.is_misplaced = True
+    return fuller + extra
 
 
-def mark_copies(entries: Sequence[Entry], parents: Iterable[Entry]) -> None:
-    """Mark what came from the parent, and what compaction in place wrote a second time.
-
-    People repeat themselves, so a message counts as a copy only in a run of repeats that begins the
-    transcript or touches a summary.
-    """
-    originals = Originals(parents)
-    inherited = {entry for entry in entries if originals.claim(entry)}
-    repeats = set(inherited)
-    firsts: dict[tuple[str, str], Entry] = {}
-    for entry in entries:
-        if (first := firsts.setdefault(_fingerprint(entry), entry)) is not entry:
-            repeats.add(entry)
-        entry.is_copy = bool(entry.tool) and (
-            entry in inherited or (first is not entry and first.is_compacted)
-        )
-    runs = [(range(len(entries)), inherited)]
-    for index, entry in enumerate(entries):
-        if entry.role == SUMMARY:
-            runs += [(range(index - 1, -1, -1), repeats), (range(index + 1, len(entries)), repeats)]
-    for positions, copies in runs:
-        for entry in map(entries.__getitem__, positions):
-            if entry in copies:
-                entry.is_copy = True
-            elif entry.tool or entry.role in (PROMPT, REPLY, SUMMARY):
-                break
-
-
-def _fingerprint(entry: Entry) -> tuple[str, str]:
+def fingerprint(entry: Entry) -> tuple[str, str]:
     """The call's id with the skill or memory that it names, and the start of every argument."""
     if not entry.tool:
         return entry.key, ""
