@@ -73,14 +73,10 @@ def test_show_follows_the_chain_up_to_the_person(home, family):
     assert home.json("show", home.row(30, TALK))["started_by"] == {"kind": "unknown", "platform": "cli"}
 
 
-def test_show_gives_the_traces_address_once_there_is_one(home, family):
+def test_show_gives_no_address_for_a_trace_that_was_never_sent(home, family):
     (home.path / "config.yaml").write_text("tracing: {jaeger_url: 'http://localhost:1234/ui/'}")
-    assert home.json("show", REVIEW)["trace_url"] is None
     home.run("backfill", "--write")
-    assert (
-        f"http://localhost:1234/ui/trace/{home.json('show', ROOT)['trace_id']}"
-        in home.run("show", REVIEW).out
-    )
+    assert home.json("show", REVIEW)["trace_url"] is None
 
 
 def test_lineage_survives_a_corrupt_store(home, family):

@@ -11,7 +11,7 @@ import pytest
 from tests.history.homes import Home
 from tests.resilience.support import posix_only
 from tests.support.hermes import wait_until
-from tests.support.product import Folder, open_store
+from tests.support.product import STORE_VERSION, Folder, open_store
 
 SESSIONS = """
 import hermes_tracing
@@ -107,7 +107,7 @@ def test_the_released_version_keeps_running_and_loses_nothing(hermes, release, r
 
     ask("before")
     assert len(hermes.tracing_json("list")) == 3
-    assert dump(folder.store, "PRAGMA user_version") == [(2,)]
+    assert dump(folder.store, "PRAGMA user_version") == [(STORE_VERSION,)]
     ask("after")
     ask("chat-0")  # whose identity it can find only if that is still a file
     process.kill()

@@ -73,3 +73,12 @@ def test_a_failure_to_sync_the_archive_removes_no_file(home, idle, monkeypatch):
     home.run("list")
     assert small_files(home) == []
     assert sorted(Identities(Folder(home.path)), key=lambda each: each.start_ns) == idle
+
+
+def test_prune_knows_our_files_after_the_store_is_lost(home, idle):
+    (path := home.sessions / "session_s1.json").write_bytes(marks.OUR_LAYOUT)
+    home.run("list")
+    Folder(home.path).store.write_bytes(b"not a database" * 100)
+    home.row(0, id="s1")
+    home.run("prune", "--write", "--older-than", "0s", code=1)  # since state.db lacks the other sessions
+    assert not path.exists()

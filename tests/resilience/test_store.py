@@ -1,5 +1,6 @@
 """A store that is corrupt, too new, too old or too large."""
 
+import os
 import sqlite3
 import time
 from contextlib import closing
@@ -221,3 +222,40 @@ def test_the_wal_stays_short_without_automatic_checkpoints(folder):
             fill(folder, 40, {"text": "x" * 25_000})
         assert folder.store.with_name("store.db-wal").stat().st_size < 6_000_000
     assert len(stored(folder)) == 1200
+
+
+def test_rows_that_are_kept_for_good_take_no_room_from_spans(folder):
+    with open_store(folder) as store:
+        store.executemany("INSERT INTO people VALUES (?, ?)", ((str(n), "x" * 20_000) for n in range(100)))
+    spans = fill(folder, 300, BULK)
+    assert (limit(folder, max_size_mb=1), stored(folder)) == (0, spans)
+    spans += fill(folder, 700, BULK)
+    assert (limit(folder, max_size_mb=1), stored(folder)) == (400, spans[400:])
+
+
+def test_a_burst_above_the_limit_reaches_a_healthy_endpoint_whole(folder, receiver, run_worker):
+    spans = fill(folder, 1200, BULK)
+    run_worker(lambda: len(receiver.spans) == len(spans), max_size_mb=1, endpoint=f"{receiver.url}/v1/traces")
+    assert not note(folder, DROPPED_UNSENT)
+
+
+def test_after_an_unfinished_upgrade_the_log_names_the_command(folder, run_worker, warnings, monkeypatch):
+    def exit_at_once(*_):
+        raise SystemExit
+
+    fill(folder, 1)
+    execute(folder, "PRAGMA user_version = 2")
+    monkeypatch.setattr("hermes_tracing.store.migrations.migrate", exit_at_once)
+    with pytest.raises(SystemExit), open_store(folder):
+        pass
+    monkeypatch.setattr("hermes_tracing.store.migrations.migrate", lambda *_: None)
+    run_worker(lambda: not folder.upgrading.exists() or warnings())
+    assert f"`hermes tracing list --home {folder.home}`" in warnings()[0]
+
+
+def test_collecting_lists_the_journals_once(folder, monkeypatch):
+    ids = [dead_journal(folder)[0] for _ in range(20)]
+    listed, listdir = [], os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: listed.append(path) or listdir(path))
+    collect(folder)
+    assert listed.count(folder.journals) == 1 and {span.span_id for span in stored(folder)} == set(ids)

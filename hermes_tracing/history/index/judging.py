@@ -71,7 +71,9 @@ def _judge(home: Home, session_id: str, forgotten: Forgotten) -> None:
         )
     else:
         row = _count_untraced(store, home.database, row, records)
-    if has_lost_records and (not records or totals.has_untraced_tool_calls(store, session_id)):
+    was_counted = before.tools_unread == 0 or totals.has_untraced_tool_calls(store, session_id)
+    has_gone_on = not has_lost_own and row.active_ns != before.active_ns
+    if has_lost_records and not has_gone_on and (was_counted or not records):
         row = row._replace(tools_unread=False)  # a new count would miss calls, or take copies for its own
     elif not (row.tools_unread or has_lost_records):
         totals.drop_untraced_tool_calls(store, session_id)

@@ -1,0 +1,173 @@
+"""`forget`, deletions and clones, on a home that real Hermes filled."""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.history.homes import Home
+from tests.resilience.support import everything_in, real_hermes
+from tests.support.otlp import Receiver
+from tests.support.product import Folder, Reply, Settings, clock, enforce_limits, open_store
+
+PLAY = """
+from hermes_state import SessionDB
+
+def converse(session_id, person, name, prompt, review=False):
+    agent = new_agent(session_id=session_id, platform="telegram", user_id=person, user_name=name)
+    agent._session_json_enabled = False
+    messages = agent.run_conversation(prompt)["messages"]
+    if review:
+        agent._spawn_background_review(messages_snapshot=list(messages), review_memory=True)
+    wait_for_background_agents()
+
+converse("bobs", "u-7002", "Bobbie", "Delegate my tangerine.", review=True)
+converse("shared", "u-7001", "Annabel", "About apricots.")
+converse("shared", "u-7002", "Bobbie", "Me too.")
+converse("anns", "u-7001", "Annabel", "About quinces.", review=True)
+converse("failed", "u-7001", "Annabel", "Fail.")
+"""
+
+
+def script(request):
+    if request.prompt == "Fail.":
+        return Reply(status=401)
+    delegates = request.prompt.startswith("Delegate") and not request.step
+    return Reply(calls=[("delegate_task", {"goal": "Peel the tangerine."})]) if delegates else Reply("Done.")
+
+
+@pytest.fixture(scope="module")
+def filled(tmp_path_factory):
+    with real_hermes(tmp_path_factory.mktemp("forget"), script) as (hermes, _):
+        del hermes.env["OTEL_EXPORTER_OTLP_ENDPOINT"]
+        hermes.configure(tracing={"capture_content": True, "metrics": False})
+        hermes.python(PLAY)
+        yield hermes
+
+
+@pytest.fixture
+def home(filled, tmp_path, capsys):
+    home = Home(shutil.copytree(filled.home, tmp_path / "home"), capsys)
+    for session_id in ("bobs", "anns"):
+        (diffs := Folder(home.path).edits_of(session_id)).mkdir(parents=True)
+        (diffs / "edit.json").write_text("{}")
+    return home
+
+
+def ours(home):
+    return everything_in(home.path / "tracing") + everything_in(home.sessions)
+
+
+def tokens(home):
+    return {each["person"]: each["input_tokens"] for each in home.json("usage", "--by", "person")["groups"]}
+
+
+def delete(home, *session_ids):
+    with closing(sqlite3.connect(home.path / "state.db")) as database, database:
+        for session_id in session_ids:
+            database.execute("DELETE FROM messages WHERE session_id = ?", (session_id,))
+            database.execute("DELETE FROM sessions WHERE id = ?", (session_id,))
+
+
+def test_without_write_it_lists_what_goes_and_what_is_out_of_reach(home):
+    plan = home.json("forget", "--person", "bobbie")
+    assert plan["people"] == [{"person": "u-7002", "person_name": "Bobbie"}]
+    assert (len(plan["sessions"]), len(plan["files"]), len(plan["diffs"])) == (3, 3, 1)
+    assert plan["shared_chats"] == ["shared"]
+    text = home.run("forget", "--person", "u-7002").out
+    assert all(word in text for word in ("state.db", "Others also used shared", "exported", "--write"))
+    assert b"tangerine" in ours(home) and "u-7002" in tokens(home)
+
+
+def test_a_person_is_gone_for_good_and_the_totals_stay(home):
+    before = tokens(home)
+    home.run("forget", "--person", "Bobbie", "--write")
+    before["(forgotten)"] = before.pop("u-7002")
+    assert tokens(home) == before
+    for _ in ("the same store", "a new store"):
+        home.run("backfill", "--write")
+        shown = home.run("list", "--json").out + home.run("show", "bobs", "--json").out
+        for text in ("tangerine", "Bobbie", "u-7002"):
+            assert text.encode() not in ours(home) and text not in shown
+        assert b"Me too" in ours(home) and b"quinces" in ours(home)
+        Folder(home.path).store.unlink()
+    assert "nobody" in home.run("forget", "--person", "Bobbie", code=1).err
+
+
+def test_a_session_takes_its_review_and_diffs_with_it(home):
+    total = sum(tokens(home).values())
+    home.run("forget", "anns", "--write")
+    assert b"quinces" not in ours(home) and b"apricots" in ours(home)
+    assert not Folder(home.path).edits_of("anns").exists() and Folder(home.path).edits_of("bobs").exists()
+    assert sum(tokens(home).values()) == total
+    assert home.json("show", "failed")["person_name"] == "Annabel"
+
+
+def test_a_file_that_hermes_wrote_stays_and_is_named(home):
+    path = home.sessions / "session_anns.json"
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=2))
+    assert f"{path} stays" in home.run("forget", "anns", "--write").out
+    assert path.exists()
+
+
+def test_a_name_that_two_people_have_removes_nothing(home):
+    with open_store(Folder(home.path)) as store:
+        store.execute("UPDATE people SET name = 'Sam'")
+    assert "u-7001, u-7002" in home.run("forget", "--person", "sam", "--write", code=1).err
+    assert b"tangerine" in ours(home)
+
+
+def test_a_deleted_conversations_content_is_never_sent_and_prune_removes_it(home, monkeypatch):
+    delete(home, "anns")  # before any command has seen it
+    written = home.run("export", "--file", "-").out
+    assert "apricots" in written and "quinces" not in written
+    with Receiver() as receiver:
+        monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", receiver.url)
+        home.run("export")
+        sent = str([span.attributes for span in receiver.spans])
+    assert "apricots" in sent and "anns" in sent and "quinces" not in sent
+    assert "stored spans" in home.run("prune").out and b"quinces" in everything_in(home.path / "tracing")
+    home.run("prune", "--write")
+    assert b"quinces" not in ours(home) and b"apricots" in ours(home)
+    assert not Folder(home.path).edits_of("anns").exists() and Folder(home.path).edits_of("bobs").exists()
+    assert home.json("show", "anns")["person_name"] == "Annabel"
+
+
+def test_a_failures_reason_outlives_its_spans(home, monkeypatch):
+    (failure,) = home.json("show", "failed")["failed_turns"]
+    later = clock.now_ns() + 31 * clock.DAY
+    monkeypatch.setattr(clock, "now_ns", lambda: later)
+    with open_store(Folder(home.path)) as store:
+        assert enforce_limits(store, Settings())
+    assert home.json("show", "failed")["failed_turns"] == [failure] and "401" in failure["reason"]
+
+
+def test_a_trace_has_a_link_once_it_was_sent_to_a_known_jaeger(home, receiver):
+    def link(**settings):
+        (home.path / "config.yaml").write_text(json.dumps({"tracing": settings}))
+        return home.json("show", "anns")["trace_url"]
+
+    assert link(endpoint=receiver.url, jaeger_url="http://jaeger.test") is None
+    home.run("export")
+    assert link(endpoint=receiver.url, jaeger_url="http://jaeger.test").startswith(
+        "http://jaeger.test/trace/"
+    )
+    assert link(endpoint="https://collector.test") is None
+    assert link(endpoint="http://localhost:4318").startswith("http://localhost:16686/trace/")
+
+
+def test_a_cloned_profile_starts_afresh_and_a_renamed_one_does_not(filled, capsys):
+    hermes = filled
+    original = Home(hermes.home, capsys)
+    before = tokens(original)
+    hermes.cli("profile", "create", "twin", "--clone-all", "--no-alias")
+    twin = hermes.home / "profiles" / "twin"
+    assert (twin / "tracing" / "store.db").exists()
+    hermes.python('new_agent(session_id="own").run_conversation("Hello.")', env={"HERMES_HOME": str(twin)})
+    assert len(list(twin.glob("tracing.cloned-*"))) == 1
+    renamed = Home(twin.rename(twin.with_name("renamed")), capsys)
+    assert [each["own_session_id"] for each in renamed.json("list") if not each["reconstructed"]] == ["own"]
+    assert tokens(original) == before
+    shutil.rmtree(renamed.path)
