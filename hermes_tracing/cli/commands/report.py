@@ -2,7 +2,8 @@
 
 import argparse
 
-from hermes_tracing.cli.main import CommandError, UsageError
+from hermes_tracing.cli.main import CommandError
+from hermes_tracing.cli.output_file import require_replaceable
 from hermes_tracing.cli.reading import one_session
 from hermes_tracing.cli.render.output import say
 from hermes_tracing.doctor.installation import hermes_is_importable
@@ -14,9 +15,7 @@ from hermes_tracing.web.report import report
 
 def run(options: argparse.Namespace) -> int:
     output = options.output
-    # The file is moved into place, which would replace a device or a pipe rather than write to it.
-    if (output.exists() and not output.is_file()) or not output.parent.is_dir():
-        raise UsageError(f"--output must name a regular file in a folder that exists. {output} does not.")
+    require_replaceable(output)
     if options.content and not hermes_is_importable():
         raise CommandError("--content needs Hermes in this Python environment, to mask secrets.")
     with one_session(options) as (history, session):
