@@ -5,6 +5,7 @@
 
   const NAME = "hermes-tracing";
   const REFRESH_MILLISECONDS = 2500;
+  const PATIENCE_MILLISECONDS = 4000;
 
   function parse(html) {
     const template = document.createElement("template");
@@ -18,14 +19,19 @@
     let isStopped = false;
     async function refresh() {
       const old = root.querySelector("[data-live]");
-      if (old && !document.hidden && getSelection().isCollapsed) {
+      // Replacing the element would take away the reader's selection.
+      const pause = document.hidden ? "hidden" : getSelection().type === "Range" && "selected";
+      if (old && pause) old.dataset.stale = pause;
+      if (old && !pause) {
+        const late = setTimeout(() => (old.dataset.stale = "silent"), PATIENCE_MILLISECONDS);
         try {
           const fresh = parse(await fetchHtml(old.dataset.live)).getElementById(old.id);
           if (!fresh) throw new Error("the answer lacks this part of the page");
           if (old.isConnected && !fresh.isEqualNode(old)) replaceKeepingFocus(root, old, fresh);
         } catch {
-          old.classList.add("stale");
+          old.dataset.stale = "silent";
         }
+        clearTimeout(late);
       }
       if (!isStopped) timer = setTimeout(refresh, REFRESH_MILLISECONDS);
     }
@@ -44,24 +50,29 @@
   }
 
   // "/" goes to the search field, and the arrow keys move between the rows of a list.
-  function addKeys(root) {
-    root.addEventListener("keydown", (event) => {
-      if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input")) return;
-      const rows = [...root.querySelectorAll("[data-row]")].filter((row) => row.checkVisibility());
-      const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-      const inRows = step && rows.includes(event.target) && rows[rows.indexOf(event.target) + step];
-      const target = event.key === "/" ? root.querySelector("[name=search]") : inRows;
-      if (target) {
-        event.preventDefault();
-        target.focus();
-      }
-    });
+  function onKey(root, event) {
+    const [focused] = event.composedPath();
+    const isTyping = focused.matches("input, textarea, select") || focused.isContentEditable;
+    if (event.ctrlKey || event.metaKey || event.altKey || isTyping) return;
+    const rows = [...root.querySelectorAll("[data-row]")].filter((row) => row.checkVisibility());
+    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const inRows = step && rows.includes(focused) && rows[rows.indexOf(focused) + step];
+    const target = event.key === "/" ? root.querySelector("[name=search]") : inRows;
+    if (target) {
+      event.preventDefault();
+      target.focus();
+    }
   }
 
-  // An open menu closes on Escape, or on a click outside it.
+  // An open menu closes on Escape, and when a click or the focus goes elsewhere.
   function addMenuClosing(root) {
     root.addEventListener("click", (event) => {
       for (const menu of root.querySelectorAll(".menu[open]")) menu.open = menu.contains(event.target);
+    });
+    root.addEventListener("focusin", (event) => {
+      // A click on a label inside the menu first gives the focus to an element around it.
+      const isOutside = (menu) => !menu.contains(event.target) && !event.target.contains(menu);
+      for (const menu of root.querySelectorAll(".menu[open]")) menu.open = !isOutside(menu);
     });
     root.addEventListener("keydown", (event) => {
       const menu = event.key === "Escape" && root.querySelector(".menu[open]");
@@ -71,14 +82,43 @@
     });
   }
 
-  const showMarked = (root) => root.querySelector(".marked")?.scrollIntoView({ block: "nearest" });
+  const showMarked = (root) => root.querySelector(".marked")?.scrollIntoView({ block: "center" });
+
+  // The history's entry keeps what was open and how far the page was scrolled, for the Back button.
+  function keepPlace(root, scroller) {
+    const open = [...root.querySelectorAll("details[id][open]")].map((each) => each.id);
+    const place = { query: location.search, open, top: scroller.scrollTop };
+    history.replaceState({ ...history.state, [NAME]: place }, "");
+  }
+
+  function returnToPlace(root, scroller) {
+    const place = history.state?.[NAME];
+    if (place?.query !== location.search) return false;
+    for (const each of root.querySelectorAll("details[id]")) each.open = place.open.includes(each.id);
+    scroller.scrollTop = place.top;
+    return true;
+  }
 
   function startPage() {
-    addKeys(document);
+    document.addEventListener("keydown", (event) => onKey(document, event));
     addMenuClosing(document);
-    showMarked(document);
+    addEventListener("beforeunload", () => keepPlace(document, document.scrollingElement));
+    addEventListener("pageshow", (event) => event.persisted && [...document.forms].forEach((form) => form.reset()));
+    if (!returnToPlace(document, document.scrollingElement) && !location.hash) showMarked(document);
     keepLive(document, async (query) => (await fetch(query)).text());
   }
+
+  function withProfile(query, profile) {
+    const values = new URLSearchParams(query);
+    values.delete("profile");
+    if (profile) values.set("profile", profile);
+    return values.size ? `?${values}` : "";
+  }
+
+  const profileIn = (query) => new URLSearchParams(query).get("profile");
+
+  // The tab's last address. It outlives the tab, which Hermes starts afresh whenever the profile changes.
+  let lastQuery = "";
 
   // Returns the function that undoes it all.
   function startTab(host, sdk) {
@@ -90,22 +130,46 @@
     // Hermes's own fetch adds its login to the request.
     const request = (query) => sdk.fetchJSON(`/api/plugins/${NAME}/page${query}`);
     const path = location.pathname;
+    const replaceQuery = (query) => history.replaceState(history.state, "", path + query);
     let shown;
 
+    function scroller() {
+      let element = host;
+      while (element && element.scrollHeight <= element.clientHeight + 1) element = element.parentElement;
+      return element ?? host;
+    }
+
+    function showFailure(error) {
+      const message = document.createElement("p");
+      const retry = document.createElement("button");
+      message.role = "alert";
+      message.textContent = `The page could not be loaded. If hermes-tracing was just enabled, restart the dashboard. (${error.message})`;
+      retry.textContent = "Try again";
+      retry.onclick = show;
+      body.replaceChildren(message, retry);
+    }
+
     async function show() {
-      const query = (shown = location.search);
+      const query = (shown = lastQuery = location.search);
       body.setAttribute("aria-busy", "true");
       try {
         const page = await request(query);
         if (query !== shown) return;
+        if (page.name) {
+          saveFile(page);
+          return replaceQuery(query.replace(/\bdownload=[^&]*&?/g, ""));
+        }
         const hadFocus = root.activeElement;
         style.textContent = page.style;
         body.replaceChildren(parse(page.html));
         if (hadFocus) root.getElementById("main").focus({ preventScroll: true });
-        (root.getElementById(location.hash.slice(1)) ?? host).scrollIntoView({ block: "start" });
-        showMarked(root);
+        if (!returnToPlace(root, scroller())) {
+          const target = root.getElementById(location.hash.slice(1));
+          (target ?? host).scrollIntoView({ block: "start" });
+          if (!target) showMarked(root);
+        }
       } catch (error) {
-        body.textContent = `The page could not be loaded. If hermes-tracing was just enabled, restart the dashboard. (${error.message})`;
+        showFailure(error);
       }
       body.removeAttribute("aria-busy");
     }
@@ -114,19 +178,28 @@
     function follow() {
       const [red, green, blue] = getComputedStyle(body).borderTopColor.match(/[\d.]+/g) ?? [];
       body.style.colorScheme = 0.3 * red + 0.6 * green + 0.1 * blue > 128 ? "light" : "dark";
-      if (location.pathname === path && location.search !== shown) show();
+      if (location.pathname !== path || location.search === shown) return;
+      const query = location.search;
+      const profile = profileIn(query);
+      if (profile !== profileIn(lastQuery)) {
+        const isSameView = withProfile(query) === withProfile(lastQuery);
+        // Hermes keeps its profile when the sidebar or Back takes that out of the address.
+        if (!profile && shown !== undefined) replaceQuery(withProfile(query, profileIn(lastQuery)));
+        // The sessions of one profile are not in another.
+        else if (isSameView && /[?&](family|session|by|within)=/.test(query)) replaceQuery(withProfile("", profile));
+      }
+      show();
     }
 
     function go(query) {
-      history.pushState(history.state, "", path + query);
+      keepPlace(root, scroller());
+      history.pushState({ ...history.state, [NAME]: undefined }, "", path + query);
       // This lets Hermes's router see the new address, which it extends when the profile changes.
       dispatchEvent(new PopStateEvent("popstate", { state: history.state }));
       show();
     }
 
-    async function save(query) {
-      const file = await request(query);
-      if (!file.name) return go(query); // which shows what went wrong
+    function saveFile(file) {
       const link = document.createElement("a");
       link.href = URL.createObjectURL(new Blob([file.text], { type: "application/octet-stream" }));
       link.download = file.name;
@@ -134,24 +207,33 @@
       URL.revokeObjectURL(link.href);
     }
 
+    async function save(query) {
+      const file = await request(query).catch(() => ({}));
+      if (file.name) saveFile(file);
+      else go(query); // which shows what went wrong
+    }
+
     body.addEventListener("click", (event) => {
       const link = event.target.closest("a");
       const href = link?.getAttribute("href") ?? "";
       if (!href.startsWith("?") || event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault();
-      (link.hasAttribute("download") ? save : go)(href);
+      go(href);
     });
     body.addEventListener("submit", (event) => {
       event.preventDefault();
-      go(`?${new URLSearchParams([...new FormData(event.target)].filter(([, value]) => value))}`);
+      const values = new URLSearchParams([...new FormData(event.target)].filter(([, value]) => value));
+      (values.has("download") ? save : go)(`?${values}`);
     });
     body.style.borderTopColor = "var(--background-base)"; // so that follow() can read it as numbers
-    addKeys(body);
+    const onKeyAnywhere = (event) => onKey(root, event);
+    document.addEventListener("keydown", onKeyAnywhere);
     addMenuClosing(body);
-    follow();
-    const timer = setInterval(follow, 200);
+    // Not at once, since Hermes puts its profile into the address only after it has started the tab.
+    const timer = setInterval(follow, 100);
     const stopRefreshing = keepLive(root, async (query) => (await request(query)).html);
     return () => {
+      document.removeEventListener("keydown", onKeyAnywhere);
       clearInterval(timer);
       stopRefreshing();
     };

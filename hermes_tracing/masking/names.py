@@ -3,7 +3,6 @@
 import re
 from functools import lru_cache
 
-
 # Shorter words, such as "ffmpeg2mp4", often look random although they are not.
 _LONG_WORD = re.compile(r"[A-Za-z0-9]{12,}")
 

@@ -1,6 +1,7 @@
 """A page's address. All of its state is in the query string, since Hermes's dashboard owns the path."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from hashlib import blake2b
 from urllib.parse import urlencode
 
@@ -8,7 +9,12 @@ from hermes_tracing.query.filters import FILTERS, FilterError, Filters, parse_fi
 
 ALL_TIME = "all"
 
-_IDS = ("family", "session")
+FAILURE = "failure"
+"""The place of a session's last failed turn. Its other places are the numbers of its rows."""
+LABELS = {each.name: each.label for each in FILTERS.values()} | {"by": "Session", "within": "Family"}
+"""Of all that narrows a list, by its name in the address."""
+
+_IDS = ("family", "session", "child", "below", "by", "within")
 _KEPT_IN_EVERY_LINK = ("token", "profile")
 
 Value = str | int | list[str] | None
@@ -20,6 +26,10 @@ class PageError(Exception):
     def __init__(self, status: int, title: str, message: str) -> None:
         super().__init__(message)
         self.status, self.title = status, title
+
+
+class BadFilterError(PageError):
+    """The form is shown with it, so that the reader can correct the value."""
 
 
 class Address:
@@ -45,11 +55,12 @@ class Address:
         given = {each.name: (self.all if each.repeats else self.get)(each.name) for each in FILTERS.values()}
         since = self.since(default_since)
         try:
-            return parse_filters(
+            filters = parse_filters(
                 given | {"since": None if since == ALL_TIME else since}, lambda each: each.label
             )
         except FilterError as error:
-            raise PageError(400, "Bad filter", str(error)) from error
+            raise BadFilterError(400, "Bad filter", str(error)) from error
+        return replace(filters, session_id=self.get("by"), family_id=self.get("within"))
 
     def since(self, default: str) -> str:
         """The default period ends now, so it does not apply if the reader has chosen another end."""
@@ -69,11 +80,21 @@ class Address:
     def without(self, name: str, value: str) -> str:
         return self.changed(**{name: [each for each in self.all(name) if each != value]})
 
-    def of_session(self, session_id: str) -> str | None:
-        return self.to(session=session_id)
+    def of_session(self, session_id: str, at: str | int | None = None) -> str | None:
+        return self.to(session=session_id, at=at)
+
+    def of_start(self, parent_id: str, child_id: str) -> str | None:
+        """The place in a session at which it started this child."""
+        return self.to(session=parent_id, child=child_id)
 
     def of_family(self, session_id: str) -> str:
         return self.to(family=session_id)
+
+    def of_failures(self, top_id: str, *, only_below: bool = False) -> str:
+        return self.to(family=top_id, below=top_id if only_below else None) + "#failures"
+
+    def of_changes(self, **values: Value) -> str:
+        return self.to(view="changes", **values)
 
 
 class ReportAddress(Address):
@@ -83,15 +104,25 @@ class ReportAddress(Address):
         super().__init__()
         self._session_ids = set(session_ids)
 
-    def of_session(self, session_id: str) -> str | None:
-        return f"#{anchor_of(session_id)}" if session_id in self._session_ids else None
+    def of_session(self, session_id: str, at: str | int | None = None) -> str | None:
+        return f"#{anchor_of(session_id, at)}" if session_id in self._session_ids else None
+
+    def of_start(self, parent_id: str, child_id: str) -> str | None:
+        return self.of_session(child_id, "start") if parent_id in self._session_ids else None
 
     def of_family(self, session_id: str) -> str:
-        return "#family"
+        return self.of_session(session_id, "lane") or "#family"
+
+    def of_failures(self, top_id: str, *, only_below: bool = False) -> str:
+        return "#failures"
+
+    def of_changes(self, **values: Value) -> str:
+        return "#changes"
 
 
-def anchor_of(session_id: str) -> str:
-    return "s-" + blake2b(session_id.encode(errors="replace"), digest_size=6).hexdigest()
+def anchor_of(session_id: str, place: str | int | None = None) -> str:
+    digest = blake2b(session_id.encode(errors="replace"), digest_size=6).hexdigest()
+    return f"s-{digest}" if place is None else f"s-{digest}-{place}"
 
 
 def _link(values: Mapping[str, Value]) -> str:

@@ -1,19 +1,24 @@
 """Answer one request, for ``ui`` and the dashboard tab alike."""
 
+import json
+import logging
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from hermes_tracing.config.reading import read_home_config
 from hermes_tracing.doctor.advice import command_line
-from hermes_tracing.doctor.installation import hermes_is_importable
+from hermes_tracing.doctor.installation import hermes_is_importable, install_advice
+from hermes_tracing.hermes import installation
 from hermes_tracing.hermes.home import all_homes, profile_name
 from hermes_tracing.history.refresh import refresh
+from hermes_tracing.masking.messages import masked
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.store.database import StoreError
-from hermes_tracing.web.address import Address, PageError
+from hermes_tracing.web.address import Address, BadFilterError, PageError
 from hermes_tracing.web.reader import Reader
 from hermes_tracing.web.report import report
 from hermes_tracing.web.templating import render
@@ -46,7 +51,12 @@ def answer(own_home: Path, address: Address, *, in_dashboard: bool = False) -> P
     view = next(
         (name for name in ("session", "family") if address.get(name)), address.get("view") or "overview"
     )
-    frame = {"address": address, "view": view, "profile": profile, "profiles": [] if in_dashboard else homes}
+    frame = {
+        "address": address,
+        "view": view,
+        "profile": profile if profile in homes else None,
+        "profiles": [] if in_dashboard else homes,
+    }
     try:
         if profile not in homes:
             raise PageError(404, "No such profile", f"Hermes has no profile called {profile[:200]}.")
@@ -57,9 +67,14 @@ def answer(own_home: Path, address: Address, *, in_dashboard: bool = False) -> P
         problem = error
     except (StoreError, NewerFormatError, OSError) as error:
         problem = PageError(503, "The sessions cannot be read", str(error))
-    return Page(
-        problem.title, render("error", title=problem.title, message=str(problem), **frame), problem.status
-    )
+    except Exception as error:
+        logging.getLogger(__name__).exception("internal error in the web page")
+        message = (
+            f"This is a fault in hermes-tracing ({type(error).__name__}). The server's log has the details."
+        )
+        problem = PageError(500, "This page could not be made", message)
+    html = render("error", problem=problem, with_form=isinstance(problem, BadFilterError), **frame)
+    return Page(problem.title, html, problem.status)
 
 
 def _answer(home: Path, address: Address, view: str, frame: dict[str, Any]) -> Page | Download:
@@ -68,14 +83,17 @@ def _answer(home: Path, address: Address, view: str, frame: dict[str, Any]) -> P
         if address.get("download"):
             return _download(reader, view)
         values = _VIEWS[view](reader)
+        # Each profile loads only its own plugins folder, so enabling this copy there would do nothing.
+        is_missing = installation.runs_from_plugin_folder() and not installation.has_plugin_folder(home)
         html = render(
             view,
             reader=reader,
-            is_enabled=read_home_config(home).enabled,
+            is_enabled=read_home_config(home).enabled and not is_missing,
+            install_advice=install_advice(home) if is_missing else None,
             command=lambda arguments: command_line(home, arguments).strip("`"),
             **frame | values,
         )
-    return Page(values["title"], html)
+    return Page(f"{values['title']} · {frame['profile']}", html)
 
 
 def _download(reader: Reader, view: str) -> Download:
@@ -84,10 +102,19 @@ def _download(reader: Reader, view: str) -> Download:
         return Download(
             _file_name(f"family_{it.family_id}.html"), report(reader.history, it, has_content=False)
         )
-    if not (it.file and reader.has_content):
+    if not (it.file and reader.shows_content_of(it)):
         raise PageError(404, "No such file", "This session has no trajectory file that can be shown.")
-    text = Path(it.file).read_text(encoding="utf-8", errors="replace")
-    return Download(_file_name(os.path.basename(it.file)), reader.content(text))
+    text = Path(it.file).read_bytes().decode("utf-8-sig", "replace")
+    return Download(_file_name(os.path.basename(it.file)), _masked_file(text))
+
+
+def _masked_file(text: str) -> str:
+    """The same text unless it has a secret. The definitions of tools hold examples that look like secrets."""
+    with suppress(ValueError, AttributeError, RecursionError):
+        fields = json.loads(text)
+        hidden = fields | masked({name: value for name, value in fields.items() if name != "tools"})
+        return text if hidden == fields else json.dumps(hidden, indent=2, ensure_ascii=False)
+    return str(masked(text))
 
 
 def _file_name(name: str) -> str:

@@ -7,12 +7,14 @@ from typing import Generic, NamedTuple, TypeVar
 from hermes_tracing.history.refresh import History
 from hermes_tracing.masking.messages import masked
 from hermes_tracing.query import captions, lookup
+from hermes_tracing.query.filters import FILTERS
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.web.address import Address, PageError, ReportAddress
 
 Item = TypeVar("Item")
 
 _LONGEST_LABEL = 160
+_MOST_SUGGESTIONS = 200
 
 
 class Slice(NamedTuple, Generic[Item]):
@@ -39,6 +41,18 @@ class Reader:
 
     def content(self, text: str | None) -> str:
         return masked(text) if text and self.has_content else ""
+
+    def shows_content_of(self, session: SessionView) -> bool:
+        return self.has_content and not self.history.why_hidden(session.id)
+
+    def suggestions(self) -> dict[str, list[str]]:
+        """For the form: by filter, the names that it can match."""
+        named = (each.name for each in FILTERS.values() if each.takes_a_name)
+        return {
+            name: sorted({self.label(each.name) or each.id for each in known[:_MOST_SUGGESTIONS]})
+            for name in named
+            if (known := lookup.known_values(self.history, name))
+        }
 
     def label(self, text: str | None) -> str:
         """Content on one line. It is masked before it is cut, since half a secret would not be recognised."""

@@ -2,6 +2,7 @@
 
 import time
 
+from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.history.refresh import History
 from hermes_tracing.query import families
 from hermes_tracing.query.activity import changes
@@ -22,6 +23,7 @@ def report(history: History, of: SessionView, *, has_content: bool) -> str:
     body = render(
         "report",
         reader=reader,
+        profile=profile_name(history.path),
         zone=time.strftime("%Z"),
         address=reader.address,
         sessions=(

@@ -81,7 +81,9 @@ def _environment() -> Environment:
         "reason_for": failures.reason_for,
         "ChangeCount": ChangeCount,
         "anchor_of": address.anchor_of,
+        "FAILURE": address.FAILURE,
         "FILTERS": FILTERS,
+        "LABELS": address.LABELS,
         "version": __version__,
     }
     environment.filters |= {"percent": lambda share: f"{round(share, 2):g}%", "commas": "{:,}".format}

@@ -1,11 +1,13 @@
 """Wording that only the web page uses. What it shares with the commands is in ``query.wording``."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 from hermes_tracing.model.lineage import UNKNOWN
+from hermes_tracing.query.filters import Filters
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.query.wording import TYPES, reviewed
+from hermes_tracing.query.wording import TYPES, reviewed, short_time
 from hermes_tracing.util import clock
 from hermes_tracing.util.text import counted
 
@@ -40,9 +42,39 @@ def length_of_time(length_ns: int) -> str:
     return f"{seconds}s"
 
 
+def period(filters: Filters) -> str:
+    since = f"from {short_time(filters.since_ns)}" if filters.since_ns is not None else ""
+    until = f"until {short_time(filters.until_ns)}" if filters.until_ns is not None else ""
+    return f"{since} {until}".strip() or "at any time"
+
+
+def readable(text: str) -> str:
+    """A tool's arguments or result. JSON becomes one field to a line, and any other text stays as it is."""
+    try:
+        value, end = json.JSONDecoder(strict=False).raw_decode(text)
+        # Hermes may append hints for the model.
+        return "\n".join(_lines(value)) + text[end:] if value and isinstance(value, dict | list) else text
+    except (ValueError, RecursionError):
+        return text
+
+
+def _lines(value: object) -> Iterator[str]:
+    if not (value and isinstance(value, dict | list)):
+        yield from (value if value and isinstance(value, str) else json.dumps(value)).rstrip("\n").split("\n")
+        return
+    fields = (
+        ((f"{k}:", v) for k, v in value.items()) if isinstance(value, dict) else (("-", v) for v in value)
+    )
+    for name, item in fields:
+        lines = list(_lines(item))
+        is_inline = name == "-" or not (lines[1:] or (item and isinstance(item, dict | list)))
+        yield f"{name} {lines.pop(0)}" if is_inline else name
+        yield from (f"  {line}" for line in lines)
+
+
 def short_count(number: float) -> str:
     for unit, size in (("G", 1e9), ("M", 1e6), ("k", 1e3)):
-        if number >= size:
+        if number >= size * 0.9995:  # which rounds to 1
             return f"{number / size:.3g}{unit}"
     return f"{number:.3g}"
 

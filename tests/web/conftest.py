@@ -1,6 +1,7 @@
 """The page in real Chromium: served by `ui`, inside real Hermes's dashboard, and as a report.
 
 The default profile holds what real Hermes recorded. The profile "busy" holds weeks of made-up use.
+The fixture `real` is a second installation, which `real_home` describes.
 """
 
 import os
@@ -10,11 +11,14 @@ from urllib.parse import urlencode, urlsplit
 
 import pytest
 
+from tests.history.homes import Home
+from tests.lineage.scene import open_scene
 from tests.support.browser import chromium, find_chromium
 from tests.support.busy_home import HOSTILE, BusyHome
 from tests.support.hermes import BIN, Hermes, wait_until
 from tests.support.product import Reply, ScriptedModel, story
 from tests.support.ui import running_ui
+from tests.web import real_home
 
 REAL_HOSTILE_ID = "<img src=x onerror=window.injected=1>&a='b"
 
@@ -62,6 +66,32 @@ def ui_url(installation):
 def tab_url(installation):
     installation.tracing("enable")
     with dashboard(installation, BIN / "hermes") as url:
+        yield f"{url}/lineage?"
+
+
+@pytest.fixture(scope="session")
+def real(tmp_path_factory):
+    with open_scene(tmp_path_factory.mktemp("real")) as scene:
+        real_home.fill(scene)
+        yield scene.hermes
+
+
+@pytest.fixture
+def command(real, capsys):
+    """Runs our commands on that home, in this process."""
+    return Home(real.home, capsys)
+
+
+@pytest.fixture(scope="session")
+def real_ui_url(real):
+    with running_ui("ui", "--no-open", env=real.env) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def real_tab_url(real):
+    real.tracing("enable")
+    with dashboard(real, BIN / "hermes") as url:
         yield f"{url}/lineage?"
 
 

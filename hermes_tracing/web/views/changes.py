@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hermes_tracing.query import lookup
 from hermes_tracing.query.activity import changes as change_queries
 from hermes_tracing.web.address import ALL_TIME
 from hermes_tracing.web.reader import Reader
@@ -27,6 +28,7 @@ def changes(reader: Reader) -> dict[str, Any]:
         "title": "Changes",
         "since": address.since(ALL_TIME),
         "changes": found[:_CHANGES],
+        "unmatched": list(lookup.unmatched([reader.history], filters)),
         "number": number,
         "has_more": len(found) > _CHANGES,
     }

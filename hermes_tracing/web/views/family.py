@@ -3,15 +3,19 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, NamedTuple
 
+from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.model.spend import add_up
 from hermes_tracing.query import families, sessions, wording
 from hermes_tracing.query.activity import timeline
+from hermes_tracing.query.activity.failures import failed_turns, reason_for
 from hermes_tracing.query.activity.timeline import Period, State
 from hermes_tracing.query.details import starter_of
 from hermes_tracing.query.families import Member, Subtree
 from hermes_tracing.query.forms import cost_source_note
+from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.web import words
 from hermes_tracing.web.reader import Reader, Slice
 from hermes_tracing.web.time_axis import TimeAxis
@@ -24,6 +28,9 @@ _ANCESTORS_REPEATED = 3
 _RESOLUTION = 0.4
 _MOST_BARS = 40
 _MOST_FOLDS_DRAWN = 200
+# With more children than this, the lines to them would merge, so only the dots are drawn.
+_MOST_START_LINES = 12
+_FAILURES_LISTED = 100
 
 
 class Bar(NamedTuple):
@@ -48,6 +55,7 @@ class Lane:
     x: float | None = None
     end_x: float = 0
     parent_row: int | None = None
+    has_start_line: bool = False
 
 
 def family(reader: Reader) -> dict[str, Any]:
@@ -71,6 +79,7 @@ def family_of(reader: Reader, members: Sequence[Member], marked_id: str | None =
     for member in members:
         spends[member.session.type].append(member.session.spend)
     total = families.family_total(reader.history, top.family_id)
+    failed = [each.session for each in _chosen(reader, members) if each.session.status is Outcome.FAILED]
     return {
         "title": reader.caption(top) or f"{wording.kind_of(top).name} {top.id}",
         "top": top,
@@ -81,6 +90,11 @@ def family_of(reader: Reader, members: Sequence[Member], marked_id: str | None =
         "by_type": {kind: (len(spends[kind]), add_up(spends[kind])) for kind in words.in_type_order(spends)},
         "statuses": Counter(member.session.status for member in members),
         "edit_count": sum(change.times for member in members for change in member.changes),
+        "failed_count": len(failed),
+        "failures": [
+            (each, _last_reason(reader, each))
+            for each in failed[: None if reader.is_report else _FAILURES_LISTED]
+        ],
         "marked_id": marked_id if marked else None,
         "page": page,
         "lanes": lanes,
@@ -89,6 +103,21 @@ def family_of(reader: Reader, members: Sequence[Member], marked_id: str | None =
         "states": {period.state for lane in lanes for period in lane.periods},
         "deepest_indent": _DEEPEST_INDENT,
     }
+
+
+def _chosen(reader: Reader, members: Sequence[Member]) -> Sequence[Member]:
+    """Those below the session that the address names, or else all."""
+    ids = [member.session.id for member in members]
+    if (below := reader.address.get("below")) not in ids:
+        return members
+    top, *later = members[ids.index(below) :]
+    return list(takewhile(lambda each: each.depth > top.depth, later))
+
+
+def _last_reason(reader: Reader, session: SessionView) -> str:
+    """A cron run can fail although its turn did not."""
+    turns = failed_turns(reader.history, session)
+    return turns[-1].reason if turns else reason_for(session.error_type) if session.error_type else ""
 
 
 def _lanes(reader: Reader, members: Sequence[Member], page: Slice[Member]) -> list[Lane]:
@@ -144,6 +173,9 @@ def _draw(reader: Reader, lanes: Sequence[Lane], axis: TimeAxis) -> None:
         ):
             lane.parent_row = row
             lanes[row].end_x = max(lanes[row].end_x, lane.x)
+    children = Counter(lane.parent_row for lane in lanes)
+    for lane in lanes:
+        lane.has_start_line = children[lane.parent_row] <= _MOST_START_LINES
 
 
 def _bars(periods: Iterable[Period], axis: TimeAxis) -> list[Bar]:

@@ -1,29 +1,32 @@
 """The Session view: who started a session, what it did turn by turn, and its transcript."""
 
 import json
+from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from hermes_tracing.hermes.transcripts import Entry
 from hermes_tracing.model import names
+from hermes_tracing.model.outcome import Outcome
 from hermes_tracing.model.spend import Spend, add_up
 from hermes_tracing.query import wording
 from hermes_tracing.query.activity import calls as call_queries
 from hermes_tracing.query.activity.calls import Call
+from hermes_tracing.query.activity.failures import FailedTurn, reason_for
 from hermes_tracing.query.activity.transcript import transcript_of
 from hermes_tracing.query.details import Details, details
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.query.wording import short_time
 from hermes_tracing.web import words
-from hermes_tracing.web.address import PageError
+from hermes_tracing.web.address import FAILURE, PageError
 from hermes_tracing.web.charts import Chart, Column, bar_chart
 from hermes_tracing.web.reader import Reader
 
 _CALLS = 300
-_ENTRIES = 40
+_ENTRIES = 30
 _CHILDREN_PLACED = 200
 _MOST_COLUMNS = 120
 _CALL_LABELS = 6
@@ -40,12 +43,16 @@ class Children(NamedTuple):
 @dataclass
 class TurnCalls:
     call: Call | None
-    """``None`` while the turn is running, since it has no span yet."""
+    """``None`` while the turn is running, since it has no span yet, and for calls between turns."""
     number: int
     index: int
     spend: Spend = field(default_factory=Spend)
     tools: Counter[str] = field(default_factory=Counter)
     failures: int = 0
+    is_between_turns: bool = False
+    """Such as the call for a title, or a compression that the user asked for."""
+    reason: str | None = None
+    """Why it failed or was stopped."""
 
 
 class ShownEntry(NamedTuple):
@@ -75,26 +82,43 @@ def head_of(reader: Reader, found: Details) -> dict[str, Any]:
 
 
 def calls(reader: Reader, found: Details) -> dict[str, Any]:
-    every = call_queries.calls_of(reader.history, found.session)
-    turns = list(_turns(every))
-    page = reader.paged(range(len(every)), _CALLS)
-    started = defaultdict(list)
+    address, it = reader.address, found.session
+    every = call_queries.calls_of(reader.history, it)
+    turns = list(_turns(every, found.failed_turns))
     places = call_queries.places_of(reader.history, every, found.children)
-    for child in found.children if every else ():
-        started[places[child.id]].append(child)
+    started = defaultdict(list)
+    for child in found.children:
+        started[places.get(child.id, 0)].append(child)
+    stopped = [turn.index for turn in turns if turn.reason]
+    # A mark for a failure counts failed turns, and one for an interruption is about the last turn.
+    failed = [index for index in stopped if _outcome(every[index]) is Outcome.FAILED]
+    failure = max(stopped if it.status is Outcome.INTERRUPTED else failed, default=None)
+    if address.get("at") == FAILURE:
+        marked = failure
+    else:
+        marked = number - 1 if (number := address.number("at")) else None
+    page = reader.paged(range(len(every)), _CALLS, marked or places.get(address.get("child") or "", 0))
+    charted = [index for index, call in enumerate(every) if _is_charted(call)]
     return {
         "page": page,
         "calls": every,
+        "marked": marked,
+        "failure": failure,
+        "numbers": {index: number for number, index in enumerate(charted, 1)},
+        "missing": max(0, it.spend.calls - sum(call.operation == names.CHAT for call in every)),
         "turn_count": turns[-1].number if turns else 0,
         "turns": [(turn, list(indexes)) for turn, indexes in groupby(page.items, turns.__getitem__)],
-        "started": _limited(reader, {index: started[index] for index in page.items if index in started}),
-        "chart": _context_chart(every),
+        "started": _limited(
+            reader, {index: started[index] for index in page.items or [0] if index in started}
+        ),
+        "chart": _context_chart(every, charted, lambda index: address.of_session(it.id, index + 1)),
     }
 
 
 def transcript(reader: Reader, found: Details) -> dict[str, Any]:
+    it = found.session
     entries, started = (
-        transcript_of(reader.history, found.session, found.children) if reader.has_content else ([], {})
+        transcript_of(reader.history, it, found.children) if reader.shows_content_of(it) else ([], {})
     )
     messages = [ShownEntry(number, entry, _arguments_of(entry)) for number, entry in enumerate(entries, 1)]
     if only := reader.address.number("message"):
@@ -103,10 +127,13 @@ def transcript(reader: Reader, found: Details) -> dict[str, Any]:
         messages = [messages[only - 1]]
     elif not reader.address.get("replayed"):
         messages = list(_with_replays_folded(messages))
-    page = reader.paged(messages, _ENTRIES)
+    wanted = reader.address.number("at") or 0
+    position = max((index for index, each in enumerate(messages) if each.number <= wanted), default=None)
+    page = reader.paged(messages, _ENTRIES, position or 0)
     return {
         "page": page,
         "only": only,
+        "marked": None if position is None else messages[position].number,
         "room": None if reader.is_report else _WHOLE_MESSAGE_CHARACTERS if only else _MESSAGE_CHARACTERS,
         "started": _limited(reader, {each.number: started.get(each.entry, []) for each in page.items}),
     }
@@ -123,22 +150,50 @@ def _limited(reader: Reader, children: dict[int, list[SessionView]]) -> dict[int
     """Share out the room for links to children, of which one call may have started thousands."""
     places = {key: found for key, found in children.items() if found}
     room = None if reader.is_report else max(1, _CHILDREN_PLACED // max(1, len(places)))
-    return {key: Children(found[:room], len(found) - len(found[:room])) for key, found in places.items()}
+    limited = {}
+    for key, found in places.items():
+        wanted = (each for each in found[len(found[:room]) :] if each.id == reader.address.get("child"))
+        shown = [*found[:room], *wanted]
+        limited[key] = Children(shown, len(found) - len(shown))
+    return limited
 
 
-def _turns(every: Sequence[Call]) -> Iterator[TurnCalls]:
+def _turns(every: Sequence[Call], failed: Sequence[FailedTurn]) -> Iterator[TurnCalls]:
     """The turn of each call."""
+    reasons = {each.at_ns: each.reason for each in failed}
     turn = None
     for index, call in enumerate(every):
-        is_turn = call.operation == names.TURN
-        if turn is None or is_turn or (call.depth == 0 and turn.call):
-            turn = TurnCalls(call if is_turn else None, (turn.number if turn else 0) + is_turn, index)
+        is_turn, is_aside = call.operation == names.TURN, _is_aside(call)
+        if (
+            turn is None
+            or is_turn
+            or (call.depth == 0 and (turn.call or (turn.is_between_turns and not is_aside)))
+        ):
+            number = (turn.number if turn else 0) + is_turn
+            turn = TurnCalls(call if is_turn else None, number, index, is_between_turns=is_aside)
+        error = call.attributes.get(names.ERROR_TYPE)
+        if is_turn and error is not None:
+            turn.reason = reasons.get((call.start_ns or 0) + (call.duration_ns or 0)) or reason_for(
+                str(error)
+            )
         if call.spend:
             turn.spend = add_up([turn.spend, call.spend])
         elif call.operation == names.TOOL:
             turn.tools[str(call.attributes.get(names.TOOL_NAME))] += 1
-        turn.failures += not is_turn and call.attributes.get(names.ERROR_TYPE) is not None
+        turn.failures += not is_turn and error is not None
         yield turn
+
+
+def _is_aside(call: Call) -> bool:
+    return call.operation == names.COMPRESS or names.CALL_PURPOSE in call.attributes
+
+
+def _outcome(turn: Call) -> Outcome:
+    return Outcome.of(str(turn.attributes[names.ERROR_TYPE]))
+
+
+def _is_charted(call: Call) -> bool:
+    return call.operation == names.CHAT and not _is_aside(call) and bool(_count(call, names.INPUT_TOKENS))
 
 
 def _with_replays_folded(messages: Sequence[ShownEntry]) -> Iterator[ShownEntry]:
@@ -147,20 +202,16 @@ def _with_replays_folded(messages: Sequence[ShownEntry]) -> Iterator[ShownEntry]
         yield from [found[0]._replace(folded=len(found))] if is_copy else found
 
 
-def _context_chart(every: Sequence[Call]) -> Chart | None:
+def _context_chart(
+    every: Sequence[Call], charted: list[int], link: Callable[[int], str | None]
+) -> Chart | None:
     """One column for each call of the agent itself, or for the largest of several if there are many."""
-    sized: list[Call] = []
+    sized = [every[index] for index in charted]
     compactions = {}
-    for call in every:
-        get = call.attributes.get
-        if call.operation == names.COMPRESS and sized:
-            compactions[len(sized) - 1] = (
-                f"Compression: {get(names.COMPRESS_OUTCOME) or get(names.ERROR_TYPE)}"
-            )
-        elif (
-            call.operation == names.CHAT and _count(call, names.INPUT_TOKENS) and not get(names.CALL_PURPOSE)
-        ):
-            sized.append(call)
+    for index, call in enumerate(every):
+        if call.operation == names.COMPRESS:
+            outcome = call.attributes.get(names.COMPRESS_OUTCOME) or call.attributes.get(names.ERROR_TYPE)
+            compactions[bisect(charted, index) - 1] = f"Compression: {outcome}"
     if not sized:
         return None
     size = -(-len(sized) // _MOST_COLUMNS)
@@ -180,7 +231,8 @@ def _context_chart(every: Sequence[Call]) -> Chart | None:
                 {"cached": cached, "fresh": tokens - cached},
                 tooltip,
                 "" if position % every_nth else f"{first + 1:,}",
-                marker=next((compactions[number] for number in numbers if number in compactions), None),
+                link(charted[largest]),
+                next((compactions[number] for number in numbers if number in compactions), None),
             )
         )
     return bar_chart(columns, words.short_count)
