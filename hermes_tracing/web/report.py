@@ -6,7 +6,7 @@ from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.history.refresh import History
 from hermes_tracing.query import families
 from hermes_tracing.query.activity import changes
-from hermes_tracing.query.details import details
+from hermes_tracing.query.details import details_of_family
 from hermes_tracing.query.filters import Filters
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.web.address import ReportAddress
@@ -18,7 +18,7 @@ from hermes_tracing.web.views import family, session
 def report(history: History, of: SessionView, *, has_content: bool) -> str:
     members = families.members(history, of.family_id)
     reader = Reader(history, ReportAddress(member.session.id for member in members), has_content)
-    everyone = (details(history, member.session) for member in members)
+    everyone = details_of_family(history, members)
     values = family.family_of(reader, members, of.id)
     body = render(
         "report",

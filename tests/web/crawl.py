@@ -69,7 +69,8 @@ class Crawl:
         ids = [each["id"] for each in page.select("[id]")]
         assert len(ids) == len(set(ids)) and not page.select("form, script")
         for link in page.select("a[href]"):
-            assert (place := page.find(id=link["href"].removeprefix("#"))), link
+            place = page.find(id=link["href"].removeprefix("#"))
+            assert place, link
             view = place if "view" in place.get("class", ()) else place.find_parent(class_="view")
             self._compare(link, view, place)
         return self.agreed

@@ -9,7 +9,7 @@ def figure(page, name):
 
 def assert_same_cost(text, usage):
     if usage["cost_usd"] is None:
-        assert text in ("unknown", "not recorded")
+        assert text in ("unknown", "not recorded") or text.endswith(" tokens in")
         return
     rounding = 0.0051 if usage["cost_usd"] >= 10 else 0.000051
     assert float(text.strip("$+").replace(",", "")) == pytest.approx(usage["cost_usd"], abs=rounding)

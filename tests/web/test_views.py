@@ -89,14 +89,11 @@ def test_reconstructed_and_unknown_lineage_are_named(site):
     expect(site.open(family="orders").locator("#main")).not_to_contain_text("reconstructed")
 
 
-def test_a_jobs_runs_are_one_row_that_opens(site):
+def test_a_jobs_runs_are_one_row_that_leads_to_them(site):
     page = site.open()
     job = page.locator("[data-job=inbox]")
-    expect(job.locator("summary")).to_contain_text(f"{JOB_RUNS} runs")
-    expect(job.locator("[data-family=inbox-0]")).to_be_hidden()
-    job.locator("summary").click()
-    expect(job.locator("[data-family=inbox-0]")).to_be_visible()
-    page.get_by_text(f"List all {JOB_RUNS} runs").click()
+    expect(page.locator("[data-family=inbox-0]")).to_have_count(0)
+    job.get_by_role("link", name=f"{JOB_RUNS} runs").click()
     page.get_by_role("link", name="Last", exact=True).click()
     expect(page.locator("[data-family]").last).to_have_attribute("data-family", f"inbox-{JOB_RUNS - 1}")
 
@@ -144,13 +141,13 @@ def test_the_context_chart_has_each_call_and_the_compression(site):
 def test_downloads_are_masked_and_a_report_has_no_content(site):
     page = site.open(session="review")
     with page.expect_download() as started:
-        page.get_by_role("link", name="Download").click()
+        page.get_by_role("button", name="Download").click()
     text = started.value.path().read_text()
     assert json.loads(text)["own_session_id"] == "review" and SECRET not in text
 
     page = site.open(family="orders")
     with page.expect_download() as started:
-        page.get_by_role("link", name="Save as a report").click()
+        page.get_by_role("button", name="Save as a report").click()
     text = started.value.path().read_text()
     assert 'data-session="second-review"' in text and "Migrate the orders" not in text
 
@@ -194,12 +191,11 @@ def test_links_work_for_a_hostile_id(site):
 
 def test_the_keyboard_reaches_a_session(site):
     page = site.open()
-    page.locator("#main").focus()
     page.keyboard.press("/")
     expect(page.get_by_role("searchbox")).to_be_focused()
     page = site.open(family="orders")
-    page.locator("#main").focus()
-    for key in ("Tab", "Tab", "ArrowDown", "ArrowDown", "Enter"):
+    page.locator("li.lane a.title").first.focus()
+    for key in ("ArrowDown", "ArrowDown", "Enter"):
         page.keyboard.press(key)
     expect(page.locator("header.title code")).to_have_text("rehearsal")
 

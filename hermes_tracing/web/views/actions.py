@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hermes_tracing.query import lookup
 from hermes_tracing.query.activity import actions as action_queries
 from hermes_tracing.web.address import ALL_TIME
 from hermes_tracing.web.reader import Reader
@@ -22,6 +23,7 @@ def actions(reader: Reader) -> dict[str, Any]:
         "title": "Actions",
         "since": address.since(ALL_TIME),
         "actions": found[:_ACTIONS],
+        "unmatched": list(lookup.unmatched([reader.history], filters)),
         "number": number,
         "has_more": len(found) > _ACTIONS,
     }
