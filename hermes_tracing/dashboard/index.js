@@ -244,6 +244,6 @@
   window.__HERMES_PLUGINS__.register(NAME, function Lineage() {
     const host = sdk.React.useRef(null);
     sdk.React.useEffect(() => startTab(host.current, sdk), []);
-    return sdk.React.createElement("div", { ref: host });
+    return sdk.React.createElement("div", { ref: host, "data-plugin": NAME });
   });
 })();
