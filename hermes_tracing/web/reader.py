@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, TypeVar
 
 from hermes_tracing.history.refresh import History
+from hermes_tracing.masking.known import KnownSecrets
 from hermes_tracing.masking.messages import masked
 from hermes_tracing.query import captions, lookup
 from hermes_tracing.query.filters import FILTERS
@@ -33,6 +34,7 @@ class Reader:
     address: Address
     has_content: bool
     """Whether titles, names, messages and diffs are shown. They are always masked."""
+    _secrets: KnownSecrets = field(default_factory=KnownSecrets)
     _captions: dict[str, str | None] = field(default_factory=dict)
 
     @property
@@ -40,7 +42,11 @@ class Reader:
         return isinstance(self.address, ReportAddress)
 
     def content(self, text: str | None) -> str:
-        return masked(text) if text and self.has_content else ""
+        return masked(text, self._secrets) if text and self.has_content else ""
+
+    def learn_secrets(self, texts: list[object]) -> None:
+        """A secret that one of these gives away is hidden in all the content that is shown afterwards."""
+        masked(texts, self._secrets)
 
     def shows_content_of(self, session: SessionView) -> bool:
         return self.has_content and not self.history.why_hidden(session.id)

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 from bs4 import BeautifulSoup
 
 _IN_EVERY_LINK = {"token", "profile"}
-_PLACES = {"at", "child", "below"}
+_PLACES = {"at", "child", "below", "time"}
 _MEASURES = {"Cost": "cost", "Input tokens": "input", "Sessions": "sessions"}
 
 
@@ -132,19 +132,21 @@ def _figures(link, target, place):
         return "spend", clicked.split(" ")[0], figure(target, _MEASURES[text(card.h2).partition(" per ")[0]])
     if "column" in classes:
         return "call", re.search(r"(\S+) tokens", link["aria-label"])[1], text(place.select("td")[1])
-    if re.fullmatch(r"\S+ failed runs?", label):
+    if re.fullmatch(r"\d+ failed runs?", label):
         return "failed runs", number, int(target.select_one("[data-job]")["data-runs"])
-    if re.fullmatch(r"\S+ failed( below)?", label):
+    if re.fullmatch(r"\d+ failed( below)?", label):
         listed = (
             len(target.select("#failures li")) if "#failures" in href else int(figure(target, "sessions"))
         )
         return "failed", number, listed
-    if re.fullmatch(r"\S+ failed turns?", label):
+    if re.fullmatch(r"\d+ failed turns?", label):
         return "failed turn", True, bool(place.select(".chip.failed"))
     if link.parent.get("data-figure") == "edits":
         return "edits", number, len(target.select(".change"))
     if "edit" in classes and not label.startswith("+"):
         return "edit", True, label.lower() in [text(each).lower() for each in target.select(".change h2")]
+    if "&time=" in href:
+        return "action", text(link.find_parent("tr").select_one(".tool")), text(place.select_one(".tool"))
     if "child=" in href or href.endswith("-start"):
         return "start", "started", text(place).split(" ")[0]
     return None

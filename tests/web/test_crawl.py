@@ -14,6 +14,7 @@ KINDS = {
         "form",
         "row",
         "job",
+        "action",
         "spend",
         "call",
         "failed",

@@ -9,7 +9,7 @@ import pytest
 
 from hermes_tracing.web import pages
 from hermes_tracing.web.address import Address
-from tests.history.homes import Home
+from tests.history.homes import Home, turn
 from tests.support.product import installation, story
 from tests.web.crawl import figure, parse, submitted, text
 from tests.web.real_home import MONTHS, OLD_GOAL, OLD_PROMPT, TITLE
@@ -97,7 +97,7 @@ def test_the_search_takes_what_show_takes(view, command, talk):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        ("LOGISTICS harbour", [("user", "cli")]),
+        ("regretted LOGISTICS harbour", [("user", "cli")]),
         ("harbour zeppelins", []),
         ("zeppelins rehearse", [("review_agent", "cli")]),
         ('"zeppelins rehearse"', []),
@@ -115,7 +115,7 @@ def test_search_finds_words(command, words, expected):
 
 
 def test_search_finds_what_hermes_finds(real, command):
-    queries = ["second line", "line second", "notes.txt", "morn*", "服务", "数据库", "absent OR morning"]
+    queries = ["first line", "line first", "notes.txt", "morn*", "服务", "数据库", "absent OR morning"]
     found = real.python(f"""
         from hermes_state import SessionDB
         report(**{{q: [each["session_id"] for each in SessionDB().search_messages(q)] for q in {queries!r}}})
@@ -200,6 +200,7 @@ def test_an_unexpected_error_gives_a_page_with_a_way_back(real, monkeypatch, cap
     monkeypatch.setitem(pages._VIEWS, "changes", lambda reader: 1 / 0)
     found = pages.answer(real.home, Address([("view", "changes"), ("profile", "work")]))
     assert found.status == 500 and "ZeroDivisionError" in caplog.text
+    caplog.clear()  # or it would fail the test
     assert parse(found.html).find("a", string="Go to the overview")["href"] == "?profile=work"
 
 
@@ -224,6 +225,15 @@ def test_a_deleted_conversation_shows_no_content(view, copy, talk, tmp_path):
         ] == []
     assert copy.ids("--search", "zeppelins OR regretted") == []
     assert pages.answer(copy.path, Address([("session", own), ("download", "1")])).status == 404
+
+
+def test_a_secret_that_one_message_gives_away_is_hidden_in_all(view, tmp_path, capsys):
+    home = Home(tmp_path, capsys)
+    session = home.row(
+        0, turn("Log in with tr0ub4dor9x.", ("terminal", {"command": "DB_PASSWORD=tr0ub4dor9x ./run"}, {}))
+    )
+    page = view(home.path, session=session, tab="transcript", message="1")
+    assert "Log in with" in page.text and "tr0ub4dor9x" not in page.text
 
 
 def test_a_report_says_that_state_db_is_unreadable(copy, talk, tmp_path):

@@ -95,6 +95,9 @@ def calls(reader: Reader, found: Details) -> dict[str, Any]:
     failure = max(stopped if it.status is Outcome.INTERRUPTED else failed, default=None)
     if address.get("at") == FAILURE:
         marked = failure
+    elif time := address.get("time"):
+        tools = (index for index, call in enumerate(every) if call.operation == names.TOOL)
+        marked = next((index for index in tools if str(every[index].start_ns) == time), None)
     else:
         marked = number - 1 if (number := address.number("at")) else None
     page = reader.paged(range(len(every)), _CALLS, marked or places.get(address.get("child") or "", 0))
@@ -121,6 +124,7 @@ def transcript(reader: Reader, found: Details) -> dict[str, Any]:
         transcript_of(reader.history, it, found.children) if reader.shows_content_of(it) else ([], {})
     )
     messages = [ShownEntry(number, entry, _arguments_of(entry)) for number, entry in enumerate(entries, 1)]
+    reader.learn_secrets([text for each in messages for text in (each.arguments, each.entry.text)])
     if only := reader.address.number("message"):
         if only > len(messages):
             raise PageError(404, "No such message", f"This transcript has no message number {only}.")
