@@ -1,28 +1,30 @@
 """An ``approval`` span for the time that a tool call waits for permission. The command is never recorded."""
 
 import re
-from contextvars import ContextVar
+from dataclasses import dataclass
 
 from hermes_tracing.capture.hooks import Hook
-from hermes_tracing.capture.patching import Call, Observation, Patch, bound
-from hermes_tracing.capture.sessions.turns import current_turn
+from hermes_tracing.capture.patching import Call, Patch
+from hermes_tracing.capture.sessions.turns import Turn, current_turn
 from hermes_tracing.model import local_names, names
 from hermes_tracing.model.causes import Person
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.recording.recorder import current_span
 
 _WORD = re.compile(r"[a-z_]{1,32}")
-_sender: ContextVar[Person | None] = ContextVar("hermes_tracing.answerer", default=None)
+_ANSWERS = ("once", "session", "always", "deny")
 
 
-class _Answer(str):
-    """Hermes's word for an answer, together with who gave it.
+@dataclass
+class _Request:
+    turn: Turn
+    chat: object
+    """Hermes's key for the chat in which it asked."""
+    answered_by: Person | None = None
 
-    Hermes hands this very object to the calls that it answers, on their own threads. So each gets the right
-    person, even when several calls wait in one chat.
-    """
 
-    person: Person
+# The requests that wait in a chat, by the id of the span that waits.
+_requests: dict[str, _Request] = {}
 
 
 def _word(value: object) -> str | None:
@@ -35,42 +37,49 @@ def _observe_request(call: Call) -> None:
         # A smart approval that hands the decision to a person sends no response of its own.
         if earlier := turn.approvals.pop(tool.span_id, None):
             earlier.end({})
-        surface = {names.APPROVAL_SURFACE: _word(call.kwargs.get("surface"))}
-        turn.approvals[tool.span_id] = tool.child(names.APPROVAL, surface)
+        surface = _word(call.kwargs.get("surface"))
+        turn.approvals[tool.span_id] = tool.child(names.APPROVAL, {names.APPROVAL_SURFACE: surface})
+        _drop_abandoned()
+        if surface == "gateway":
+            _requests[tool.span_id] = _Request(turn, call.kwargs.get("session_key"))
 
 
 def _observe_response(call: Call) -> None:
     turn, tool = current_turn(), current_span()
+    request = _requests.pop(tool.span_id, None) if tool else None
     if turn and tool and (span := turn.approvals.pop(tool.span_id, None)):
-        choice = call.kwargs.get("choice")
-        attributes: Attributes = {names.APPROVAL_VERDICT: _word(choice)}
-        if isinstance(choice, _Answer):
-            attributes[local_names.APPROVER_ID], attributes[local_names.APPROVER_NAME] = choice.person
+        verdict = _word(call.kwargs.get("choice"))
+        attributes: Attributes = {names.APPROVAL_VERDICT: verdict}
+        if request and request.answered_by and verdict in _ANSWERS:
+            attributes[local_names.APPROVER_ID], attributes[local_names.APPROVER_NAME] = request.answered_by
             if span.recorder.settings.capture_people:
-                attributes[names.USER_ID] = choice.person.id
+                attributes[names.USER_ID] = request.answered_by.id
         span.end(attributes)
 
 
-def _observe_command(call: Call) -> Observation:
+def _observe_command(call: Call) -> None:
     """The gateway handles /approve and /deny, and a plain yes or no, with these commands."""
-    source = call.argument(1, "event").source
-    name = source.user_name if isinstance(source.user_name, str) else None
-    with bound(_sender, Person(str(source.user_id), name) if source.user_id else None):
-        yield
+    event = call.argument(1, "event")
+    source, chat = event.source, call.instance._session_key_for_source(event.source)
+    _drop_abandoned()
+    waiting = [each for each in _requests.copy().values() if each.chat == chat and not each.answered_by]
+    is_for_all = event.get_command_args().lower().split()[:1] == ["all"]
+    # Of several requests Hermes answers its oldest, and we may have seen them in another order.
+    if source.user_id and (is_for_all or len(waiting) == 1):
+        for request in waiting:
+            request.answered_by = Person(str(source.user_id), source.user_name or None)
 
 
-def _observe_answer(call: Call) -> None:
-    if (person := _sender.get()) and len(call.args) > 1 and isinstance(call.args[1], str):
-        answer = _Answer(call.args[1])
-        answer.person = person
-        call.args = (call.args[0], answer, *call.args[2:])
+def _drop_abandoned() -> None:
+    """Hermes sends no response for a request that it could not deliver."""
+    for span_id, request in _requests.copy().items():
+        if span_id not in request.turn.approvals:
+            _requests.pop(span_id, None)
 
 
-_WHO = "who answered a request for approval"
-PATCHES = (
-    Patch("gateway.run", "GatewayRunner._handle_approve_command", _observe_command, _WHO),
-    Patch("gateway.run", "GatewayRunner._handle_deny_command", _observe_command, _WHO),
-    Patch("tools.approval", "resolve_gateway_approval", _observe_answer, _WHO),
+PATCHES = tuple(
+    Patch("gateway.run", f"GatewayRunner._handle_{verb}_command", _observe_command, f"who typed /{verb}")
+    for verb in ("approve", "deny")
 )
 HOOKS = (
     Hook("pre_approval_request", _observe_request, "approval spans"),
