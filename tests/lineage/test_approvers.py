@@ -29,8 +29,9 @@ def test_who_answered_is_recorded_and_is_sent_only_with_capture_people(tmp_path,
         with run_gateway(hermes, irc.env):
             connected.result()
             with irc.stream:
-                irc.say_in_the_room("ann", "<<risky>>", "./absent")
-                irc.say_in_the_room("bob", "/approve", "./kept")
+                # Each request offers "always" as an answer.
+                irc.say_in_the_room("ann", "<<risky>>", "always")
+                irc.say_in_the_room("bob", "/approve", "always")
                 irc.say_in_the_room("person", "/deny", "Done with risky.")
                 scene.wait_for("risky")
     keys = ("target", "outcome", "asked_by", "approval", "approved_by")
