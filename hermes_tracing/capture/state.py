@@ -51,6 +51,8 @@ class Prompt(NamedTuple):
     """The process or delegation that it reports on."""
     session_id: str | None = None
     """The session that it continues."""
+    person: Person | None = None
+    """Whoever set the goal that it pursues."""
 
 
 class Served(NamedTuple):
@@ -59,6 +61,8 @@ class Served(NamedTuple):
     parent: OpenSpan
     main_route: Route | None
     """Where the session's own calls go."""
+    person: Person | None
+    """Whom a call outside any turn is made for."""
 
 
 class HomeState:

@@ -3,12 +3,15 @@
 from typing import NamedTuple
 
 from hermes_tracing.model import names
-from hermes_tracing.model.outcome import INTERRUPTIONS
+from hermes_tracing.model.outcome import INTERRUPTIONS, TIMED_OUT
 from hermes_tracing.model.spend import Spend
 from hermes_tracing.model.values import Attributes
 
+BILLED = "billed"
+"""The cost status of a call whose provider stated what it charged."""
+
 # After these errors the provider may have done the work, and billed it, without telling us how much.
-_CUT_SHORT = (*INTERRUPTIONS, names.INVALID_RESPONSE, "APITimeoutError", "ReadTimeout")
+_CUT_SHORT = (*INTERRUPTIONS, TIMED_OUT, names.INVALID_RESPONSE, "APITimeoutError", "ReadTimeout")
 # The span keeps what the provider said, but a figure above this would overflow every sum that includes it.
 _IMPLAUSIBLE = 10**12
 

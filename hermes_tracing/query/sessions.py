@@ -2,6 +2,7 @@
 
 import heapq
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -32,8 +33,8 @@ ERROR_TYPE = f"""CASE
 END"""
 _BY_MODEL = f"""
     SELECT model, sum(calls * (counted_by != {CountedBy.HERMES} AND purpose = '{TURN_PURPOSE}')),
-           max(CASE WHEN counted_by != {CountedBy.HERMES} THEN nullif(person, '') END), {{sums}}
-    FROM {{charges}} WHERE session_id = {{id}} GROUP BY model
+           person, {{sums}}
+    FROM {{charges}} WHERE session_id = {{id}} GROUP BY model, person
 """
 
 
@@ -176,10 +177,12 @@ def _view(
     title: str | None,
     by_model: list[_ModelSpend],
 ) -> SessionView:
-    called = (each for each in by_model if each.traced_turn_calls)
-    most_called = max(called, key=lambda each: each.traced_turn_calls, default=None)
-    # In a shared chat, a subagent or a review works for whoever began the turn that started it.
-    asker = next((each.person for each in by_model if each.person), None)
+    called: Counter[str] = Counter()
+    for each in by_model:
+        called[each.model] += each.traced_turn_calls
+    # A subagent or a review works for whoever asked for it. A chat in which several spoke is nobody's.
+    askers = {each.person for each in by_model if each.person}
+    asker = None if len(askers) > 1 else next(iter(askers), row.person)
     is_running = status is Outcome.RUNNING
     return SessionView(
         id=row.id,
@@ -195,10 +198,10 @@ def _view(
         job=home.job(row.cron_job),
         scheduled_by=row.scheduled_by,
         kanban_task=row.kanban_task,
-        person=home.person(row.recorded_person or asker or row.person),
+        person=home.person(asker),
         active_ns=row.active_ns,
         review_kind=row.review_kind,
-        model=(most_called.model or None) if most_called else row.recorded_model,
+        model=(called.most_common(1)[0][0] or None) if called.total() else row.recorded_model,
         status=status,
         error_type=None if is_running else error_type,
         failed_turns=row.failed_turns,

@@ -64,7 +64,7 @@ def test_a_cron_run_is_a_root_that_links_to_the_call_that_scheduled_it(scene):
     assert (run["hermes.cron.job_id"], run["hermes.cron.scheduled_by"]) == (scene.job, "creator")
     assert scene.link(run) == scene.tool("create", CRON_TOOL)
     assert run.trace_id != scene.session("create").trace_id
-    assert (scene.turn("job")["hermes.turn.cause"], scene.turn("job").get("user.id")) == ("schedule", None)
+    assert (scene.turn("job")["hermes.turn.cause"], scene.turn("job").get("user.id")) == ("schedule", "ann")
 
 
 def test_show_names_the_session_that_scheduled_a_run(scene):

@@ -80,7 +80,10 @@ def _observe_call(call: Call) -> Observation:
     task = call.argument(0, "task")
     served = auxiliary.served_by(task)
     running = _AuxiliaryCall(served, task) if served else None
-    with bound(_running, running):
+    with (
+        bound(_running, running),
+        bound(auxiliary.find_attempt, lambda: running.attempt if running else None),
+    ):
         yield
     if running:
         running.note_error(call.error)

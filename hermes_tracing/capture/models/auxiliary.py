@@ -5,17 +5,21 @@ From 0.22, every attempt passes through the two functions that fire ``pre_auxili
 that is still running for a parallel call, and leaves out the HTTP status and the provider's own usage.
 """
 
+from collections.abc import Callable
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from hermes_tracing.capture import state
 from hermes_tracing.capture.models import content
 from hermes_tracing.capture.models.chat_span import ChatSpan
-from hermes_tracing.capture.models.routes import MIXTURE_OF_AGENTS, Route, server_of
+from hermes_tracing.capture.models.routes import MIXTURE_OF_AGENTS, RESPONSES_API, Route, server_of
 from hermes_tracing.capture.patching import Call, Observation, Patch, bound
+from hermes_tracing.capture.sessions import commands
 from hermes_tracing.capture.sessions.turns import current_turn
 from hermes_tracing.capture.state import Served
-from hermes_tracing.model import names
+from hermes_tracing.model import local_names, names
+from hermes_tracing.model.causes import Person
 from hermes_tracing.model.spans import error_type_of
 from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes
 from hermes_tracing.recording.recorder import current_span, running_step
@@ -25,6 +29,9 @@ _NO_TASK = (None, "", "unknown")
 _NO_PROVIDER = ("", "auto", "auxiliary")
 
 running_attempt: ContextVar[ChatSpan | None] = ContextVar("hermes_tracing.auxiliary_attempt", default=None)
+find_attempt: ContextVar[Callable[[], ChatSpan | None]] = ContextVar("hermes_tracing.find_attempt")
+"""Set throughout an auxiliary call. It gives the attempt that is waiting for its reply."""
+_served_person: ContextVar[Person | None] = ContextVar("hermes_tracing.served_person")
 
 
 def served_by(task: object) -> Served | None:
@@ -35,7 +42,9 @@ def served_by(task: object) -> Served | None:
         return None
     sessions = state.of(span.recorder).served
     known = sessions.get(span.session.session_id) or sessions.get(span.session.parent_id or "")
-    return Served(span, known.main_route if known else None)
+    # In a turn, the turn names the person.
+    person = None if turn else _served_person.get(commands.asker())
+    return Served(span, known.main_route if known else None, person)
 
 
 def start_attempt(served: Served, task: object, route: Route, request: object) -> ChatSpan:
@@ -45,6 +54,8 @@ def start_attempt(served: Served, task: object, route: Route, request: object) -
     if main and server_of(main.base_url) == server_of(route.base_url):
         route = route._replace(provider=route.provider or main.provider, api_key=main.api_key)
     attributes: Attributes = {names.CALL_PURPOSE: "other" if task in _NO_TASK else str(task)[:MAX_NAME_BYTES]}
+    if served.person:
+        attributes[local_names.SENDER_ID] = served.person.id
     if served.parent.recorder.settings.capture_content:
         attributes |= content.of_request(request, with_instructions=True)
     return ChatSpan(served.parent, route, attributes)
@@ -68,7 +79,8 @@ def _observe_attempt(call: Call) -> Observation:
         return
     route = route_to(call.kwargs["provider"], getattr(call.kwargs["client"], "base_url", None), request)
     attempt = start_attempt(served, task, route, request)
-    yield
+    with bound(find_attempt, lambda: attempt):
+        yield
     if call.error:
         attempt.note_failure(error_type_of(call.error))
     else:
@@ -78,22 +90,35 @@ def _observe_attempt(call: Call) -> Observation:
     attempt.end()
 
 
+def _observe_provider_reply(api_mode: str, call: Call) -> Observation:
+    if (find := find_attempt.get(None)) and (attempt := find()):
+        yield
+        usage = getattr(call.result, "usage", None)
+        if hasattr(usage, "input_tokens"):
+            attempt.provider_usage, attempt.route = usage, attempt.route._replace(api_mode=api_mode)
+
+
 def _observe_title(call: Call) -> Observation:
-    return _serve(call.argument(1, "session_id"))
+    served = _served(call.argument(1, "session_id"))
+    return _serve(served, served.person if served else None)
 
 
 def _observe_goal_check(call: Call) -> Observation:
-    return _serve(call.instance.session_id)
+    return _serve(_served(call.instance.session_id), commands.owner_of_goal(call.instance))
 
 
-def _serve(session_id: str) -> Observation:
+def _served(session_id: str) -> Served | None:
+    return state.that_has(lambda home: home.served.get(session_id)).served.get(session_id)
+
+
+def _serve(served: Served | None, person: Person | None) -> Observation:
     """Hermes writes a title, and judges whether a goal has been met, outside the turn."""
-    served = state.that_has(lambda home: home.served.get(session_id)).served.get(session_id)
-    with bound(running_step, served.parent if served else None):
+    with bound(running_step, served.parent if served else None), bound(_served_person, person):
         yield
 
 
 AUXILIARY_CALLS = "chat spans of auxiliary calls"
+_CACHED_TOKENS = "the cached tokens of auxiliary calls"
 ATTEMPT_PATCHES = tuple(
     Patch(MODULE, name, _observe_attempt, AUXILIARY_CALLS)
     for name in ("run_with_aux_hooks", "arun_with_aux_hooks")
@@ -102,5 +127,12 @@ PATCHES = (
     Patch("agent.title_generator", "auto_title_session", _observe_title, "chat spans of titles"),
     Patch(
         "hermes_cli.goals", "GoalManager.evaluate_after_turn", _observe_goal_check, "the goal judge's calls"
+    ),
+    *(
+        Patch(module, name, partial(_observe_provider_reply, api_mode), _CACHED_TOKENS, optional=True)
+        for module, name, api_mode in (
+            ("agent.anthropic_adapter", "create_anthropic_message", "anthropic_messages"),
+            ("agent.codex_runtime", "_consume_codex_event_stream", RESPONSES_API),
+        )
     ),
 )

@@ -121,7 +121,7 @@ def _observe_cost_estimate(call: Call) -> Observation:
         return
     if auxiliary := running_attempt.get():
         # Hermes often knows too little about the route here. We then ask again with what we know.
-        if call.result.amount_usd is not None:
+        if call.result.amount_usd is not None and not auxiliary.provider_usage:
             auxiliary.note_estimate(call.result, usage)
     # Check the thread: Hermes also prices other calls, on threads with a copy of our context.
     elif (

@@ -1,13 +1,14 @@
 """The ``chat`` span of one attempt at a model call: its route, reply, tokens and cost."""
 
-from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, SupportsFloat
 
 from hermes_tracing.capture.models import pricing
+from hermes_tracing.capture.models import usage as usages
 from hermes_tracing.capture.models.routes import Route, provider_name, server_of
 from hermes_tracing.masking.names import safe_model_name
 from hermes_tracing.model import local_names, names
+from hermes_tracing.model.pricing import BILLED
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.recording.recorder import OpenSpan
 from hermes_tracing.util import clock
@@ -37,6 +38,7 @@ class ChatSpan:
         "_span",
         "_usage",
         "outcome",
+        "provider_usage",
         "references",
         "replied_ns",
         "reported_usage",
@@ -50,6 +52,8 @@ class ChatSpan:
         self.replied_ns: int | None = None
         self.outcome: Attributes = {}
         self.reported_usage: object = None
+        self.provider_usage: object = None
+        """Of an auxiliary call, before Hermes converts it to OpenAI's form and drops most of it."""
         self.references: MoaReferenceUsage | None = None
         self.stream_timing: dict[str, Any] | None = None
         """Has ``started_at`` and, later, ``first_chunk_at``, like Hermes's own record of a stream."""
@@ -75,7 +79,7 @@ class ChatSpan:
             if isinstance(response_id, str) and not response_id.startswith(_MADE_UP_ID):
                 outcome[names.RESPONSE_ID] = response_id
         outcome[names.RESPONSE_MODEL] = safe_model_name(getattr(response, "model", None))
-        self.reported_usage = getattr(response, "usage", None)
+        self.reported_usage = self.provider_usage or getattr(response, "usage", None)
 
     def note_failure(self, error_type: str) -> None:
         self.outcome[names.ERROR_TYPE] = error_type
@@ -111,30 +115,31 @@ class ChatSpan:
 
     def _count(self) -> Any:
         """Add the tokens to the outcome. Returns the usage if Hermes has not estimated all of its cost."""
-        outcome, reported = self.outcome, self.reported_usage
-        usage = self._usage or _normalized(reported, self.route)
-        needs_price = self._usage is None
-        if needs_price and names.CALL_PURPOSE not in self._more:
+        outcome, fields = self.outcome, usages.fields_of(self.reported_usage)
+        hermes_usage = self._usage or usages.normalized(self.reported_usage, self.route)
+        usage = usages.completed(hermes_usage, fields, self.route)
+        reasoning, to_price = usages.reasoning_tokens(usage, fields), usages.for_pricing(usage, fields)
+        if self._usage is None and names.CALL_PURPOSE not in self._more:
             outcome[local_names.NOT_IN_HERMES_TOTAL] = True
-        # Older releases look for reasoning tokens only where the Responses API puts them.
-        details = getattr(reported, "completion_tokens_details", None)
-        reasoning = usage.reasoning_tokens or getattr(details, "reasoning_tokens", None) or 0
-        if reasoning and _is_beside_the_output(reasoning, usage, reported):
-            usage = replace(usage, output_tokens=usage.output_tokens + reasoning)
-            needs_price = needs_price or outcome.get(names.COST_STATUS) == "estimated"
+        is_too_low = to_price is not hermes_usage and outcome.get(names.COST_STATUS) == "estimated"
+        needs_price = self._usage is None or is_too_low
+        if (billed := usages.billed_cost(fields)) is not None:
+            outcome[names.COST_USD], outcome[names.COST_STATUS], needs_price = billed, BILLED, False
         if self.references:
             usage += self.references.usage
             reasoning += self.references.usage.reasoning_tokens
             needs_price = False  # The sum is of several models, which have different prices.
             if outcome.get(names.COST_USD) is not None:
                 outcome[names.COST_USD] += float(self.references.cost or 0)
+            if billed is not None:
+                outcome[names.COST_STATUS] = "estimated"  # as the references' share is
         # The conventions count cached tokens as input. Hermes's input_tokens does not; prompt_tokens does.
         outcome[names.INPUT_TOKENS] = usage.prompt_tokens
         outcome[names.OUTPUT_TOKENS] = usage.output_tokens
         outcome[names.CACHE_READ_TOKENS] = usage.cache_read_tokens
         outcome[names.CACHE_WRITE_TOKENS] = outcome[names.CACHE_CREATION_TOKENS] = usage.cache_write_tokens
         outcome[names.REASONING_TOKENS] = reasoning
-        return usage if needs_price else None
+        return to_price if needs_price else None
 
 
 def _finish_reason(response: Any, choices: Any) -> Any:
@@ -146,24 +151,6 @@ def _finish_reason(response: Any, choices: Any) -> Any:
     details = getattr(response, "incomplete_details", None)
     cause = details.get("reason") if isinstance(details, dict) else getattr(details, "reason", None)
     return cause if cause == "content_filter" else _REASON_BY_STATUS.get(str(status), status)
-
-
-def _is_beside_the_output(reasoning: object, usage: Any, reported: object) -> bool:
-    """Most providers count reasoning as part of the output, but some, such as xAI, count it separately."""
-    if not isinstance(reasoning, int):
-        return False
-    total = getattr(reported, "total_tokens", None)
-    if isinstance(total, int) and total:
-        return bool(total == usage.prompt_tokens + usage.output_tokens + reasoning)
-    return bool(reasoning > usage.output_tokens)
-
-
-def _normalized(reported: object, route: Route) -> Any:
-    from agent.usage_pricing import normalize_usage
-
-    # Hermes converts the reply to an auxiliary call to OpenAI's form, whichever provider gave it.
-    provider = route.provider if route.api_mode else None
-    return normalize_usage(reported, provider=provider, api_mode=route.api_mode)
 
 
 @lru_cache(maxsize=128)

@@ -12,12 +12,12 @@ from weakref import finalize
 
 from hermes_tracing.capture import host, shared_context, state
 from hermes_tracing.capture.patching import Call, Observation, of_agent, patcher, warn_of_bypass, warn_of_loss
-from hermes_tracing.capture.sessions import callers, roles
+from hermes_tracing.capture.sessions import callers, commands, roles
 from hermes_tracing.capture.sessions.builders import Builder, Role, current_builder
 from hermes_tracing.capture.state import RequestedReview, Spawn
 from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.model import names
-from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause
+from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Person
 from hermes_tracing.model.handoff import Handoff
 from hermes_tracing.model.lineage import Identity, RemoteParent, SessionType
 from hermes_tracing.model.spans import SpanRef
@@ -52,6 +52,8 @@ class AgentState:
     """The id at construction. Hermes later replaces a review's id with its parent's."""
     builder: Builder = field(default_factory=Builder)
     spawn: Spawn | None = None
+    asker: Person | None = None
+    """Whoever asked for the agent to be built. A conversation's agent goes on to serve others."""
 
     # Settled when the agent first does something, because Hermes marks it only after construction.
     role: Role = Role.CONVERSATION
@@ -95,7 +97,7 @@ def _observe_construction(call: Call) -> Observation:
     if not call.error:
         span = current_span()
         spawn = Spawn(span.recorder, span.session, span.ref, current_person()) if span else None
-        _keep(call.instance, AgentState(call.instance.session_id, builder, spawn))
+        _keep(call.instance, AgentState(call.instance.session_id, builder, spawn, commands.asker()))
 
 
 def _observe_review_request(call: Call) -> None:
@@ -111,7 +113,7 @@ def _observe_review_request(call: Call) -> None:
     if turn and turn.span.session.session_id == session.session_id:
         spawn = Spawn(recorder, turn.span.session, turn.span.ref, turn.cause.person, kind)
     else:
-        spawn = Spawn(recorder, recorder.latest_segment(session), None, None, kind)
+        spawn = Spawn(recorder, recorder.latest_segment(session), None, commands.asker(), kind)
     key = _key_of(call.argument(1, "messages_snapshot"))
     state.of(recorder).requested_reviews.append(RequestedReview(key, agent.session_id, spawn))
 
@@ -181,11 +183,13 @@ def _home(agent: Any) -> Path:
 def cause_of_start(own: AgentState, recorder: Recorder) -> Cause | None:
     """Why an agent that no person talks to is running. ``None`` for a conversation."""
     if own.role in _CHILDREN:
-        return Cause(names.PARENT, own.spawn.person if own.spawn else None)
+        return Cause(names.PARENT, own.spawn.person if own.spawn else own.asker)
     if own.role is Role.CRON:
-        return Cause(names.SCHEDULE)
+        creator = callers.creator_of(recorder.folder.home, Created.CRON_JOB, own.job)
+        # Without the name, which may have changed since the job was created.
+        return Cause(names.SCHEDULE, Person(creator.person.id, None) if creator and creator.person else None)
     if own.role is Role.SIDE_QUESTION:
-        return Cause(names.SIDE_QUESTION)
+        return Cause(names.SIDE_QUESTION, own.asker)
     if handoff := _handoff_to(own, recorder):
         return Cause(names.PARENT, handoff.person)
     is_conversation = own.role is Role.BACKGROUND or (own.role is Role.CONVERSATION and not _trigger_of(own))

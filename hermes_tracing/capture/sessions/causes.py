@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from hermes_tracing.capture import state
 from hermes_tracing.capture.patching import Call, Observation, Patch
+from hermes_tracing.capture.sessions import commands
 from hermes_tracing.capture.sessions.agents import TracedSession, cause_of_start, state_of
 from hermes_tracing.capture.sessions.builders import Role
 from hermes_tracing.capture.state import HomeState, Prompt
@@ -50,7 +51,7 @@ def cause_of(agent: Any, traced: TracedSession, message: object) -> Cause:
         return Cause(names.MESSAGE, event.person) if event.is_message else UNKNOWN_CAUSE
     # A chat's agent is built for whoever spoke first, and then reused for everyone.
     may_be_shared = getattr(agent, "_gateway_session_key", True)
-    person = _person(getattr(agent, "_user_id", None), getattr(agent, "_user_name", None))
+    person = commands.person_of(getattr(agent, "_user_id", None), getattr(agent, "_user_name", None))
     return Cause(names.MESSAGE, None if may_be_shared else person)
 
 
@@ -85,9 +86,9 @@ def _continues(traced: TracedSession, session_id: str) -> bool:
 def _cause_of_prompts(home: HomeState, prompts: list[Prompt]) -> Cause:
     cause, session_id = prompts[0].cause, prompts[0].session_id
     if session_id:
-        found = [home.last_turns.get(session_id)] if cause == names.GOAL else []
-    else:
-        found = [home.started_work.get(prompt.work_id) for prompt in prompts if prompt.work_id]
+        before = home.last_turns.get(session_id) if cause == names.GOAL else None
+        return Cause(cause, prompts[0].person, (before.link,) if before else ())
+    found = [home.started_work.get(prompt.work_id) for prompt in prompts if prompt.work_id]
     origins = list(dict.fromkeys(filter(None, found)))
     people = {origin.person for origin in origins}
     links = tuple(origin.link for origin in origins[:_MAX_LINKS])
@@ -100,18 +101,12 @@ def _text_of(message: object) -> str:
     return message if isinstance(message, str) else ""
 
 
-def _person(user_id: object, name: object) -> Person | None:
-    if not isinstance(user_id, str | int) or user_id == "":
-        return None
-    return Person(str(user_id), name if isinstance(name, str) and name else None)
-
-
 def _observe_chat_message(call: Call) -> None:
     """The gateway prepares a message just before each turn of a chat, also one that it had queued."""
     event = call.kwargs["event"]
     source = call.kwargs.get("source") or event.source
     is_message = not event.internal and source.platform.value != "webhook"
-    _chat_event.set([_ChatEvent(is_message, _person(source.user_id, source.user_name))])
+    _chat_event.set([_ChatEvent(is_message, commands.person_of(source.user_id, source.user_name))])
 
 
 def _observe_notification_text(call: Call) -> Observation:
@@ -135,14 +130,20 @@ def _observe_next_prompt(cause: str, call: Call) -> Observation:
     yield
     session_id = call.instance.session_id
     home = state.that_has(lambda home: home.last_turns.get(session_id))
-    _note(home, call.result, cause, session_id=session_id)
+    owner = commands.owner_of_goal(call.instance) if cause == names.GOAL else None
+    _note(home, call.result, cause, session_id=session_id, person=owner)
 
 
 def _note(
-    home: HomeState, text: object, cause: str, work_id: str | None = None, session_id: str | None = None
+    home: HomeState,
+    text: object,
+    cause: str,
+    work_id: str | None = None,
+    session_id: str | None = None,
+    person: Person | None = None,
 ) -> None:
     if isinstance(text, str) and (opening := text[:_OPENING_CHARACTERS].strip()):
-        home.prompts.append(Prompt(opening, cause, work_id, session_id))
+        home.prompts.append(Prompt(opening, cause, work_id, session_id, person))
 
 
 def _next_prompt(module: str, name: str, cause: str, command: str) -> Patch:

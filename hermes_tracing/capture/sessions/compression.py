@@ -10,7 +10,7 @@ from typing import Any
 from hermes_tracing.capture import host, state
 from hermes_tracing.capture.hooks import Hook
 from hermes_tracing.capture.patching import Call, Observation, Patch, bound, of_agent
-from hermes_tracing.capture.sessions import files
+from hermes_tracing.capture.sessions import commands, files
 from hermes_tracing.capture.sessions.agents import TracedSession, find_session, identify, state_of
 from hermes_tracing.capture.sessions.turns import Turn, note_served, turn_of
 from hermes_tracing.model import names
@@ -62,7 +62,7 @@ def _start(agent: Any, traced: TracedSession, turn: Turn | None, messages: list[
     attributes: Attributes = {names.MESSAGES_BEFORE: len(messages)}
     if turn is None:
         span = _start_outside_turn(traced, attributes)
-        note_served(agent, span)
+        note_served(agent, span, commands.asker())
         return span
     turn.end_model_call()
     turn.follow_session()

@@ -20,8 +20,9 @@ from hermes_tracing.capture.tools import spans as tool_spans
 from hermes_tracing.capture.tools.batch import ToolBatch
 from hermes_tracing.hermes.turn_results import describe_ending
 from hermes_tracing.model import local_names, names
-from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause
+from hermes_tracing.model.causes import UNKNOWN_CAUSE, Cause, Person
 from hermes_tracing.model.lineage import Identity, SessionType
+from hermes_tracing.model.outcome import TIMED_OUT
 from hermes_tracing.model.spans import SpanRef, error_type_of
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.recording.per_home import recorders
@@ -55,6 +56,7 @@ class Turn:
         """True while Hermes asks for a final answer at the iteration limit."""
         self.error_type: str | None = None
         """Set for a failure that Hermes's result will not show."""
+        self.has_timed_out = False
         self.captures_content = traced.recorder.settings.capture_content
         self._caller = calling_span(state_of(agent), traced.recorder)
         self._hermes_id = agent.session_id
@@ -139,16 +141,16 @@ class Turn:
             with guard:
                 origin = Origin(self._span.ref, self.cause.person)
                 state.of(self.traced.recorder).last_turns.put(session.session_id, origin)
-                note_served(self.agent, self._span)
+                note_served(self.agent, self._span, self.cause.person)
         return self._span
 
     def _provider(self) -> Attributes:
         return {names.PROVIDER: provider_name(getattr(self.agent, "provider", None))}
 
 
-def note_served(agent: Any, span: OpenSpan) -> None:
+def note_served(agent: Any, span: OpenSpan, person: Person | None) -> None:
     """Remember the span's session for the auxiliary calls that Hermes makes after a turn."""
-    served = Served(OpenSpan.of_session(span.recorder, span.session), route_of(agent))
+    served = Served(OpenSpan.of_session(span.recorder, span.session), route_of(agent), person)
     state.of(span.recorder).served.put(span.session.session_id, served)
 
 
@@ -214,6 +216,8 @@ def _ending(turn: Turn, call: Call) -> Attributes:
     ending: Attributes = (
         {names.ERROR_TYPE: error_type_of(call.error)} if call.error else describe_ending(call.result)
     )
+    if turn.has_timed_out:
+        return {names.ERROR_TYPE: TIMED_OUT}
     if turn.error_type and ending.get(names.ERROR_TYPE) in (None, names.ITERATION_LIMIT):
         ending[names.ERROR_TYPE] = turn.error_type
     if not (turn.has_called_model or ending) and _has_models_reply(turn.agent, call.result):
