@@ -44,7 +44,7 @@ def members(home: Home, family_id: str, *, with_calls: bool = False) -> list[Mem
 
 
 def latest_families(homes: Sequence[AnyHome], filters: Filters, limit: int) -> list[tuple[AnyHome, str]]:
-    """The families in which a matching session started most recently, each with its home. The newest comes last."""
+    """The families in which a matching session started last, each with its home. The newest comes last."""
     found = []
     query = """SELECT family_id, start_ns FROM sessions WHERE +family_id IS NOT NULL AND {condition}
                ORDER BY start_ns DESC, id DESC"""

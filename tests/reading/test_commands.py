@@ -192,10 +192,14 @@ def test_the_tree_needs_neither_unicode_nor_heavy_imports(home, family):
     assert not re.search(r"\b(opentelemetry|run_agent)\b", done.stderr)
 
 
+def test_a_cli_session_was_started_from_the_command_line(home):
+    assert re.search(r"Started by +the command line", home.run("show", home.row(9, TALK)).out)
+
+
 def test_without_state_db_show_does_not_say_what_hermes_recorded(home):
-    path = home.file(0, TALK)
+    path = home.file(0, TALK, platform="api_server")
     assert "unknown: state.db has no readable row" in home.run("show", path).out
-    home.row(0, TALK)
+    home.row(0, TALK, source="api_server")
     assert "unknown: Hermes recorded no person or chat" in home.run("show", path).out
     (home.path / "state.db").write_bytes(b"junk" * 5000)
     assert "unknown: state.db has no readable row" in home.run("show", path).out

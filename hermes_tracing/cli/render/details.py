@@ -13,6 +13,8 @@ from hermes_tracing.util.text import counted
 
 _MARGIN = len("Family spend  ")
 _LISTED = 12
+# Hermes names nobody on these platforms, because they have only one user.
+_LOCAL_STARTERS = {"cli": "the command line", "tui": "the terminal UI", "acp": "an editor, over ACP"}
 
 
 def details_page(details: Details) -> list[Line]:
@@ -88,6 +90,9 @@ def _starter_phrase(details: Details) -> str:
         return f"cron job {describe.named(facts['cron_job_id'], facts.get('job_name'))}"
     where = f" on {platform}" if platform else ""
     if kind is StarterKind.UNKNOWN:
+        top = [details.session, *details.ancestors][-1]
+        if platform in _LOCAL_STARTERS and top.type == "user" and not top.lineage.parent_id:
+            return _LOCAL_STARTERS[platform]
         if any(each.has_row for each in (details.session, *details.ancestors)):
             return f"unknown: Hermes recorded no person or chat{where}"
         return f"unknown: state.db has no readable row for this conversation{where}"
