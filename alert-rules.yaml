@@ -9,14 +9,14 @@ groups:
       - alert: HermesCronJobFailed
         expr: |
           sum by (instance, host_name, hermes_profile, hermes_cron_job_id) (
-            last_over_time(hermes_turns_total{hermes_session_origin="cron", hermes_turn_outcome!="ok"}[15m])
-            - min_over_time(hermes_turns_total{hermes_session_origin="cron", hermes_turn_outcome!="ok"}[15m])
+            last_over_time(hermes_cron_runs_total{hermes_cron_outcome!="ok"}[15m])
+            - min_over_time(hermes_cron_runs_total{hermes_cron_outcome!="ok"}[15m])
           ) > 0
         labels:
           severity: warning
         annotations:
           summary: A run of cron job {{ $labels.hermes_cron_job_id }} failed or was interrupted.
-          description: Run `hermes tracing list --job {{ $labels.hermes_cron_job_id }}` on {{ $labels.host_name }}.
+          description: Run `hermes tracing jobs --job {{ $labels.hermes_cron_job_id }}` on {{ $labels.host_name }}.
 
       - alert: HermesSpendHigh
         expr: sum(last_over_time(hermes_cost_usd_total[1h]) - min_over_time(hermes_cost_usd_total[1h])) > 5

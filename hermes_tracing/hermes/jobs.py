@@ -34,10 +34,6 @@ class Job(NamedTuple):
     last_run: Run | None
     """Only its end is known, so that is also its start."""
 
-    @property
-    def last_error(self) -> str | None:
-        return self.last_run.message if self.last_run else None
-
 
 class RunsUnreadableError(Exception):
     """executions.db is there, but cannot be read."""

@@ -6,11 +6,11 @@ tests:
   - name: only a cron run that went wrong alerts, and only for a while
     interval: 1m
     input_series:
-      - series: hermes_turns_total{hermes_session_origin="cron", hermes_turn_outcome="failed", hermes_cron_job_id="first"}
+      - series: hermes_cron_runs_total{hermes_cron_outcome="failed", hermes_cron_job_id="first"}
         values: _x9 0 1 1x30
-      - series: hermes_turns_total{hermes_session_origin="cron", hermes_turn_outcome="failed", hermes_cron_job_id="old"}
+      - series: hermes_cron_runs_total{hermes_cron_outcome="failed", hermes_cron_job_id="old"}
         values: 7x40
-      - series: hermes_turns_total{hermes_session_origin="cron", hermes_turn_outcome="ok", hermes_cron_job_id="fine"}
+      - series: hermes_cron_runs_total{hermes_cron_outcome="ok", hermes_cron_job_id="fine"}
         values: 0+1x40
       - series: hermes_turns_total{hermes_session_origin="user", hermes_turn_outcome="failed"}
         values: 0+1x40

@@ -14,11 +14,11 @@ from .programs import ALERT_RULES, PROJECT, wait_until
 
 CRON_JOBS = """
     from cron.jobs import create_job
-    from cron.scheduler import run_job
+    from cron.scheduler import run_one_job
 
     for prompt in ("Work", "Fail"):
         job = create_job(prompt + " tonight", "every 24h", enabled_toolsets=["todo"])
-        assert run_job(job)[0] == (prompt == "Work")
+        run_one_job(job)
         report(**{prompt: job["id"]})
 """
 
