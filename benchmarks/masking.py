@@ -28,7 +28,7 @@ HOSTILE_UNITS = [
     "eyJaaaaaaaaaaaaa.",
     "password" + " " * 1000,
     "key for key for ",
-    "key (",
+    "pk=",
     "${token:",
 ]
 _ROUNDS = 3

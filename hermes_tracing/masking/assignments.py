@@ -138,10 +138,10 @@ def _value_at(text: str, position: int, kind: NameKind, link: re.Match[str]) -> 
 
 def _is_bare_secret(kind: NameKind, value: str, link: re.Match[str], end: int) -> bool:
     """Without quotes, the value may be code, which must stay as it is."""
-    if is_reference(value) or is_expression(value):
-        return False
     if kind is NameKind.FAINT:
         return is_secret(kind, value)
+    if is_reference(value) or is_expression(value):
+        return False
     if looks_random(value):
         return True
     if not is_secret(kind, value):

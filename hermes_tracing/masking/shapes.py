@@ -87,10 +87,10 @@ def is_expression(value: str) -> bool:
 def is_secret(kind: NameKind, value: str) -> bool:
     """Judge a value that is certainly data and not code, such as the text between quotes."""
     value = value[:JUDGED_LENGTH]
+    if kind is NameKind.FAINT:
+        return bool(_KEY_LIKE.fullmatch(value)) and looks_random(value) and not is_reference(value)
     if is_reference(value) or _NO_VALUE.fullmatch(value):
         return False
-    if kind is NameKind.FAINT:
-        return bool(_KEY_LIKE.fullmatch(value)) and looks_random(value)
     if kind is NameKind.POSSIBLE:
         return " " not in value and "\\" not in value and looks_random(value)
     if any(map(looks_random, value.split())):

@@ -236,10 +236,12 @@ def _note_on_reviews(homes: Sequence[Home], filters: Filters, last: int) -> str:
 
 
 def _last_without_reviews(home: Home, filters: Filters) -> int | None:
-    """The minute of the last untraced session from before Hermes began to record its reviews' spend."""
+    """The minute of the last untraced session before the first one whose reviews Hermes recorded."""
     query = Sql(
         f"""SELECT max(minute) {{untraced}} AND purpose = '{TURN_PURPOSE}' AND {{period}} AND minute <
-            coalesce((SELECT min(minute) {{untraced}} AND purpose = '{REVIEW_PURPOSE}'), 1e18)""",
+            coalesce((SELECT min(minute) {{untraced}} AND session_id IN (
+                SELECT session_id {{untraced}} AND purpose = '{REVIEW_PURPOSE}'
+            )), 1e18)""",
         untraced=Sql(f"FROM usage INDEXED BY untraced_usage WHERE counted_by = {CountedBy.HERMES} AND calls"),
         period=filters.period_of("minute", clock.MINUTE),
     )
