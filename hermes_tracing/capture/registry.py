@@ -30,6 +30,7 @@ PATCHES = (
     *streams.PATCHES,
     *auxiliary.PATCHES,
     *tool_calls.PATCHES,
+    *approvals.PATCHES,
     *propagation.PATCHES,
 )
 HOOKS = (*model_calls.HOOKS, *tool_calls.HOOKS, *approvals.HOOKS, *compression.HOOKS, *untraced.HOOKS)
