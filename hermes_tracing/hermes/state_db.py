@@ -25,6 +25,10 @@ _COUNTS = (
     "reasoning_tokens",
 )
 _STARTER = ("user_id", "display_name", "chat_id", "chat_type", "thread_id")
+# A group chat's key ends with the sender only if each of its members has a session of their own.
+_IS_SHARED = """chat_type != 'dm' AND substr(session_key, -length(user_id) - 1) != ':' || user_id AND (
+    instr(session_key, ':thread:') OR substr(session_key, -length(coalesce(thread_id, chat_id)))
+    = coalesce(thread_id, chat_id))"""
 _MESSAGE = (
     "role",
     "content",
@@ -363,7 +367,9 @@ class StateDb:
         """The person and the chat, as far as Hermes noted them."""
         for *values, origin in self._select("sessions", (*_STARTER, "origin_json"), "id = ?", session_id):
             facts = dict(zip(_STARTER, values, strict=True))
-            if isinstance(source := _parsed(origin), dict):
+            if self._select("sessions", ["id"], f"id = ? AND {self._is_shared()}", session_id):
+                del facts["user_id"]
+            elif isinstance(source := _parsed(origin), dict):
                 facts["user_name"] = source.get("user_name")
             return {name: str(value) for name, value in facts.items() if value}
         return {}
@@ -381,6 +387,8 @@ class StateDb:
             return []
         if not self._row_query:
             columns = _typed(present, _TEXTS, _TIMES, _COUNTS)
+            user = _TEXTS.index("user_id")
+            columns[user] = f"CASE WHEN {self._is_shared()} THEN NULL ELSE {columns[user]} END"
             config = "model_config" if "model_config" in present else "NULL"
             self._row_query = f"SELECT {', '.join(columns)}, {config} FROM sessions WHERE "
         found = [values for values in self._execute(self._row_query + condition, *parameters) if values[0]]
@@ -391,6 +399,11 @@ class StateDb:
             )
             for key, *values, config in found
         ]
+
+    def _is_shared(self) -> str:
+        """SQL for a chat of several people. Its ``user_id`` is only whoever spoke first, so we ignore it."""
+        needed = {"session_key", "chat_type", "chat_id", "thread_id", "user_id"}
+        return _IS_SHARED if needed <= self._present("sessions") else "FALSE"
 
     def _tasks(self, session_ids: Sequence[str]) -> dict[str, list[TaskUsage]]:
         tasks: dict[str, list[TaskUsage]] = {}
