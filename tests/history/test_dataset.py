@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.history.homes import COMMAND, SUMMARY, id_at, turn
+from tests.history.homes import COMMAND, SUMMARY, at, id_at, turn
 
 TALK = turn("ferns") + turn("moss", ("todo", {}, {})) + turn("ivy") + turn("go on")
 TYPED = ["ferns", "moss", "ivy", "go on"]
@@ -46,6 +46,17 @@ def test_the_same_holds_after_a_compaction_in_place(home):
     assert typed(dataset(home)) == [([*TYPED, "go on", "go on"], "")]
 
 
+def test_a_prompt_whose_copy_was_altered_is_known_by_its_time(home):
+    prompt, answer = turn("What is in this picture?")
+    prompt["timestamp"] = at(1).timestamp()
+    home.file(0, [*TALK, prompt, answer], updated=4)
+    altered = prompt | {"content": f"{prompt['content']} (image removed)"}
+    home.file(5, [*TALK[:2], SUMMARY, *TALK[-2:], altered, answer, *turn("thanks")], started=0)
+    (line,) = dataset(home)
+    assert typed([line]) == [([*TYPED, prompt["content"], "thanks"], "")]
+    assert line["messages"].count(answer) == 1
+
+
 def test_what_cannot_be_made_whole_is_marked_and_counted(home):
     home.file(0, [*TALK[:2], SUMMARY, *TALK[-2:]])
     parent = home.row(10, turn("one"), ended=(11, "branched"))
@@ -71,6 +82,13 @@ def test_a_filter_selects_whole_conversations(home):
     assert typed(dataset(home, "--tool", "terminal", "--search", "moss")) == whole
     (line,) = dataset(home, "--type", "subagent")
     assert (line["session_ids"], line["messages"][0]["cause"]) == ([child, id_at(2)], "parent")
+
+
+def test_a_forgotten_conversation_is_left_out(home):
+    forgotten = home.row(0, TALK)
+    home.row(5, turn("kept"))
+    home.run("forget", forgotten, "--write")
+    assert typed(dataset(home)) == [(["kept"], "")]
 
 
 def test_images_and_broken_text_survive(home):

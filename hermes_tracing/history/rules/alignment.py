@@ -13,6 +13,7 @@ from hermes_tracing.util import clock
 
 # The copies that one compression writes are stored within this time of each other.
 _AT_ONCE_NS = clock.SECOND // 20
+_COMPARED_CHARACTERS = 8
 
 
 def mark_copies(entries: Sequence[Entry], earlier: Sequence[Entry] = (), *, is_split: bool = False) -> bool:
@@ -73,6 +74,9 @@ class _Alignment:
         for entry in (*self._history, *self._steps):
             if uid := entry.message.get("message_uid"):  # From 0.22. It stays even if the text is changed.
                 mark: Hashable = str(uid), self._identity[entry] if entry.tool else entry.role
+            elif entry.role == PROMPT and entry.time_ns and entry.time_ns % clock.SECOND:
+                # With a time this exact, the start is enough. A copy may have lost an image or a secret.
+                mark = entry.time_ns, entry.text[:_COMPARED_CHARACTERS]
             else:
                 mark = entry.time_ns and (entry.time_ns, self._identity[entry])
             first = firsts.setdefault(mark, entry) if mark and entry.role != SUMMARY else entry
