@@ -17,6 +17,7 @@ settings.load_profile("seeded")
 NO_HERMES = """
     test_capture_imports test_docs test_tool_results
     history/test_adoption history/test_backfill history/test_corrections history/test_old_reviews
+    history/test_contradictions history/test_review_note setup/test_help
     history/test_rules history/test_updates reading/test_commands
     resilience/test_folding resilience/test_formats resilience/test_journal resilience/test_masking
     resilience/test_masking_rates resilience/test_metrics resilience/test_outgoing resilience/test_sending

@@ -107,8 +107,11 @@ def _load_failure(home: Path, failure: LoadFailure, detail: str) -> Finding:
 def _attached(result: ProbeResult) -> Iterator[Finding]:
     if hooks := [hook.name for hook in result.hooks if hook.attached]:
         yield ok("hooks", f"Registered: {', '.join(hooks)}.", hooks)
-    if methods := [method.name for method in result.methods if method.attached]:
-        yield ok("methods", f"Wrapped {counted(len(methods), 'method')}, which --json lists.", methods)
+    wrapped = [method for method in result.methods if method.attached]
+    if methods := [method.name for method in wrapped if not method.waits]:
+        later = len(wrapped) - len(methods)
+        more = f" Hermes also has the {later} that are wrapped only once it uses them." if later else ""
+        yield ok("methods", f"Wrapped {counted(len(methods), 'method')}, which --json lists.{more}", methods)
     elif not result.methods:
         yield fault("methods", "The plugin loaded but wrapped nothing, so nothing is traced.", _UPGRADE)
     for check, attachments in (("hooks", result.hooks), ("methods", result.methods)):

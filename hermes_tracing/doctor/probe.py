@@ -42,6 +42,8 @@ class Attachment(NamedTuple):
     attached: bool
     gives: str
     optional: bool
+    waits: bool = False
+    """Hermes does not import its module at start-up, but only when a feature needs it."""
 
 
 @dataclass(frozen=True)

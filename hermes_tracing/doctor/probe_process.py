@@ -55,7 +55,7 @@ def _attachments(home: Path) -> dict[str, Any]:
 
     settings = read_home_config(home).settings
     patcher.apply_for(settings)
-    missing = []
+    at_start, missing = set(patcher.outcomes), []
     for patch in registry.for_this_hermes()[0]:
         if patch.needed and not patch.needed(settings):
             continue
@@ -70,7 +70,10 @@ def _attachments(home: Path) -> dict[str, Any]:
     }
     return {
         "hooks": [(hook.name, is_there, hook.gives, hook.optional) for hook, is_there in registered.items()],
-        "methods": [(each.label, is_there, each.gives, each.optional) for each, is_there in methods.items()],
+        "methods": [
+            (each.label, is_there, each.gives, each.optional, each not in at_start)
+            for each, is_there in methods.items()
+        ],
     }
 
 
