@@ -1,4 +1,4 @@
-"""The tool call that created each cron job and kanban task.
+"""The tool call that created each cron job and kanban task, and each edit that awaits approval.
 
 Each is one small file, so that any process can read it without a lock. They are kept for good, because a
 job can run long after the spans of its creator have expired.
@@ -21,6 +21,7 @@ from hermes_tracing.util.folder import Folder
 class Created(StrEnum):
     CRON_JOB = "job"
     KANBAN_TASK = "task"
+    STAGED_EDIT = "edit"
 
 
 def record(home: Path, kind: Created, its_id: str, creator: Handoff) -> None:
