@@ -48,6 +48,7 @@ def spend_of(call: Attributes) -> Spend:
         metered_calls=is_metered,
         priced_calls=is_priced,
         included_calls=is_priced and call.get(names.COST_STATUS) == "included",
+        provider_priced_calls=is_priced and call.get(names.COST_STATUS) == BILLED,
         input_tokens=count(names.INPUT_TOKENS) or 0,
         output_tokens=count(names.OUTPUT_TOKENS) or 0,
         cache_read_tokens=count(names.CACHE_READ_TOKENS) or 0,
@@ -58,8 +59,8 @@ def spend_of(call: Attributes) -> Spend:
 
 
 def repriced(spend: Spend, price: Price | None) -> Spend:
-    """The user's own price replaces the recorded cost of calls that reported their tokens."""
-    if not (price and (calls := spend.metered_calls)):
+    """The user's own price replaces the estimate for calls that reported their tokens, but never a bill."""
+    if spend.provider_priced_calls or not (price and (calls := spend.metered_calls)):
         return spend
     cached = spend.cache_read_tokens, spend.cache_write_tokens
     cost = price.cost_of(spend.input_tokens, spend.output_tokens, *cached)

@@ -28,6 +28,8 @@ class Spend(NamedTuple):
     cost_usd: float = 0
     unrecorded_sessions: int = 0
     """The sessions that called a model, but whose calls nobody counted."""
+    provider_priced_calls: int = 0
+    """The priced calls whose provider stated what it charged."""
     own_price_calls: int = 0
     """The priced calls whose cost comes from the setting ``prices``. This is worked out when reading."""
 

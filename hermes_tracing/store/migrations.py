@@ -114,7 +114,7 @@ def _identity(text: str) -> Identity | None:
 
 
 def _to_format_3(store: Store, spans: Store, progress: Progress) -> None:
-    """Only adds tables, which is why the step before it can use today's definitions of the others."""
+    """Only adds tables and a column, so the step before it can use today's ``SESSION_TABLES``."""
     schema.execute_all(store, schema.KEPT_TABLES + run_rows.TABLES + skill_rows.TABLES)
     store.execute("INSERT INTO seen_rows (session_id, calls) SELECT id, 0 FROM sessions WHERE has_row")
     failed = store.execute("SELECT id FROM sessions WHERE failed_turns OR last_turn_error IS NOT NULL")

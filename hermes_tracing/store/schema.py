@@ -264,6 +264,8 @@ CREATE TABLE written_files (
 
 # Added by format 3.
 KEPT_TABLES = """
+ALTER TABLE usage ADD COLUMN provider_priced_calls INTEGER NOT NULL DEFAULT 0;
+
 -- The sessions that once had a row in state.db. If that row is missing now, Hermes deleted it.
 CREATE TABLE seen_rows (
     session_id TEXT PRIMARY KEY,

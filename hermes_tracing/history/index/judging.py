@@ -63,6 +63,8 @@ def _judge(home: Home, session_id: str, forgotten: Forgotten) -> None:
     row = _with_records(before, records)
     if not (has_lost_records and before.claim and before.type):
         row = _with_lineage(home, row, records)
+    if state_row and not has_lost_row:
+        row = row._replace(recorded_person=None)  # its chat may have turned out to be shared
     row = _with_person(home, row, state_row, forgotten)
     if has_lost_row and before.has_row is not None:
         traced = (charge.time_ns for charge in totals.traced_charges(store, session_id))

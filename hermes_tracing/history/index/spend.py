@@ -67,7 +67,8 @@ def _remainder(usage: TaskUsage, seen: Spend) -> Spend | None:
     calls = usage.calls - seen.metered_calls
     if calls <= 0 or (seen.calls and usage.input_tokens <= seen.input_tokens):
         return None
-    cost = (usage.cost_usd or 0) - seen.cost_usd
+    # Hermes's total is of estimates, so what a provider billed cannot be subtracted from it.
+    cost = 0 if seen.provider_priced_calls else (usage.cost_usd or 0) - seen.cost_usd
     is_included = usage.cost_status == "included" and cost <= 1e-9
     # The status is that of the latest call, so once we have seen a call it says nothing about the others.
     is_free = usage.cost_status in _KNOWN_COSTS and usage.cost_usd is not None and not seen.calls

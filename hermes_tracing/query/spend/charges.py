@@ -27,7 +27,8 @@ def charges(home: Home, index: str | None = None) -> Sql:
         return Sql(f"(SELECT *, 0 AS own_price_calls FROM {table})")
     return Sql(
         f"""(SELECT session_id, minute, model, purpose, person, counted_by, {_SPEND}
-             FROM (SELECT *, 0 AS own_price_calls, metered_calls AND {{listed}} AS has_price
+             FROM (SELECT *, 0 AS own_price_calls,
+                          metered_calls AND NOT provider_priced_calls AND {{listed}} AS has_price
                    FROM {table}))""",
         listed=one_of(Sql("model"), home.settings.prices),
     )

@@ -223,5 +223,5 @@ def _charge_for(call: Span, turn: Attributes) -> Charge:
         purpose=label(get(names.CALL_PURPOSE)) or (names.SIDE_QUESTION if is_side_question else TURN_PURPOSE),
         spend=spend_of(call.attributes),
         counted_by=CountedBy.US if is_only_ours else CountedBy.BOTH,
-        person=_person(turn),
+        person=_person(call.attributes) or _person(turn),
     )
