@@ -13,7 +13,7 @@ from hermes_tracing.capture.hooks import Hook
 from hermes_tracing.capture.models import auxiliary, streams
 from hermes_tracing.capture.models import calls as model_calls
 from hermes_tracing.capture.patching import Patch, patcher
-from hermes_tracing.capture.sessions import agents, callers, causes, compression
+from hermes_tracing.capture.sessions import agents, callers, causes, commands, compression, timeouts
 from hermes_tracing.capture.sessions.turns import TURNS
 from hermes_tracing.capture.tools import approvals, propagation
 from hermes_tracing.capture.tools import calls as tool_calls
@@ -26,6 +26,8 @@ PATCHES = (
     *agents.PATCHES,
     *compression.PATCHES,
     *causes.PATCHES,
+    *commands.PATCHES,
+    *timeouts.PATCHES,
     *model_calls.PATCHES,
     *streams.PATCHES,
     *auxiliary.PATCHES,
