@@ -9,6 +9,8 @@ provides_hooks:
   - pre_approval_request
   - post_approval_response
   - post_compaction
+  - on_skill_lifecycle
+  - pre_command
 provides_middleware:
   - llm_execution
   - tool_execution

@@ -3,6 +3,8 @@
 Under `make test-hermes`, it runs on HERMES_PYTHON itself, with this checkout as a plugin folder.
 """
 
+import hashlib
+import json
 import os
 import shutil
 import sys
@@ -13,7 +15,7 @@ import pytest
 
 from tests.support.hermes import Hermes
 from tests.support.otlp import Receiver, assert_files_match, assert_well_formed, outline, without_titles
-from tests.support.product import PRICES, ScriptedModel, installation, story
+from tests.support.product import PRICES, Address, ScriptedModel, answer, installation, main, story
 
 pytestmark = pytest.mark.every_release
 
@@ -62,17 +64,18 @@ def run(request, tmp_path_factory):
         )
 
 
-def test_two_families_make_two_traces(run):
+def test_each_family_makes_one_trace(run):
     assert outline(run.spans, "session ") == [
+        "session cron",
         "session user",
         "  session subagent",
         "  session subagent",
         "  session review_agent",
         "  session compression_split",
         "session cron",
-        "  session subagent",
+        *["  session subagent"] * (not run.first_edit_refused),
     ]
-    assert len({span.trace_id for span in run.spans}) == 2
+    assert len({span.trace_id for span in run.spans}) == 3
     assert_well_formed(run.spans)
 
 
@@ -144,7 +147,7 @@ def test_children_link_to_what_started_them(run):
 
 
 def test_session_spans_say_exactly_this(run):
-    (user,), (cron,) = run.named("session user"), run.named("session cron")
+    (user,), (cron, _) = run.named("session user"), run.named("session cron")
     root = user["session.id"]
     common = {"hermes.session.root_id": root, "hermes.platform": "cli", "hermes.profile": "default"}
 
@@ -166,7 +169,8 @@ def test_session_spans_say_exactly_this(run):
     }
     job = cron["hermes.cron.job_id"]
     assert job in (run.home / "cron" / "jobs.json").read_text()
-    assert [span.get("hermes.cron.job_id") for span in run.named("session subagent")] == [None, None, job]
+    jobs = [span.get("hermes.cron.job_id") for span in run.named("session subagent")]
+    assert jobs == [None, None, *[job] * (not run.first_edit_refused)]
 
 
 def test_the_review_is_named_as_the_skills_editor(run):
@@ -176,6 +180,31 @@ def test_the_review_is_named_as_the_skills_editor(run):
     assert edit["session.type"] == "review_agent"
     assert (edit["hermes.skill.name"], edit["hermes.tool.action"]) == (story.SKILL, action)
     assert edit["hermes.tool.changed"] is True
+
+
+def test_one_command_and_one_page_find_who_made_the_job_more_expensive(run, capsys):
+    if run.first_edit_refused:
+        pytest.skip("this Hermes does not let a review change SKILL.md")
+    review = run.named("session review_agent")[0]["session.id"]
+    version = hashlib.sha256((run.home / "skills" / story.SKILL / "SKILL.md").read_bytes()).hexdigest()[:12]
+    question = ["skills", story.SKILL, "--job", story.JOB, "--home", str(run.home)]
+
+    assert main([*question, "--json"]) == 0
+    old, new = json.loads(capsys.readouterr().out)
+    assert (old["made_by"], old["turns"], old["calls_per_turn"]) == (None, 1, 1)
+    assert (new["made_by"], new["turns"], new["calls_per_turn"]) == (review, 1, 4)
+    assert (new["version"], new["asked_by_name"]) == (version, "Ann")
+    of_job = {span.trace_id for span in run.named("session cron")}
+    spent = sum(span.get("hermes.cost.usd", 0) for span in run.spans if span.trace_id in of_job)
+    assert old["cost_per_turn"] + new["cost_per_turn"] == pytest.approx(spent)
+    assert new["cost_per_turn"] > 3 * old["cost_per_turn"]
+
+    assert main(question) == 0
+    address = Address([("view", "skills"), ("skill", story.SKILL), ("job", story.JOB)])
+    text, page = capsys.readouterr().out, answer(run.home, address).html
+    for shown in (text, page):
+        assert all(fact in shown for fact in (version, review, "Ann", f"${new['cost_per_turn']:.4f}"))
+    assert "+2. Have a subagent list pending migrations" in page
 
 
 def test_every_session_has_its_own_file(run):

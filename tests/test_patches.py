@@ -5,7 +5,7 @@ import re
 import pytest
 
 from hermes_tracing.capture import registry
-from hermes_tracing.capture.legacy import files, tools
+from hermes_tracing.capture.legacy import files, skills, tools
 from hermes_tracing.capture.legacy import registry as legacy
 from tests.support.hermes import HERMES_VERSION, ROOT
 from tests.support.product import Reply
@@ -15,6 +15,7 @@ PATCHES = (
     *registry.RECENT_PATCHES,
     *legacy.PATCHES,
     *files.PATCHES,
+    *skills.PATCHES,
     tools.WITHOUT_MIDDLEWARE,
 )
 # What is replaced in some other way than by a patch that lasts.
@@ -72,7 +73,7 @@ def test_the_docs_list_exactly_the_patches_and_hooks_in_the_registry():
     section = page.partition("\n## What the plugin patches\n")[2].partition("\n## ")[0]
     first_cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
     documented = [label for cell in first_cells for label in re.findall(r"`(.+?)`", cell)]
-    hooks = {hook.name for hook in (*registry.HOOKS, *legacy.HOOKS)}
+    hooks = {hook.name for hook in (*registry.HOOKS, *registry.RECENT_HOOKS, *legacy.HOOKS)}
     assert sorted(documented) == sorted({patch.label for patch in PATCHES} | OTHERS | hooks)
 
 

@@ -15,6 +15,7 @@ from hermes_tracing.capture.models import calls as model_calls
 from hermes_tracing.capture.patching import Patch, patcher
 from hermes_tracing.capture.sessions import agents, callers, causes, commands, compression, timeouts
 from hermes_tracing.capture.sessions.turns import TURNS
+from hermes_tracing.capture.skills import loads, staged
 from hermes_tracing.capture.tools import approvals, propagation
 from hermes_tracing.capture.tools import calls as tool_calls
 from hermes_tracing.recording.per_home import recorders
@@ -35,7 +36,14 @@ PATCHES = (
     *approvals.PATCHES,
     *propagation.PATCHES,
 )
-HOOKS = (*model_calls.HOOKS, *tool_calls.HOOKS, *approvals.HOOKS, *compression.HOOKS, *untraced.HOOKS)
+HOOKS = (
+    *model_calls.HOOKS,
+    *tool_calls.HOOKS,
+    *approvals.HOOKS,
+    *compression.HOOKS,
+    *untraced.HOOKS,
+    *loads.HOOKS,
+)
 # What 0.22 has. `legacy` says what earlier releases need instead.
 RECENT_PATCHES = (
     *compression.ADOPTION_PATCHES,
@@ -44,6 +52,7 @@ RECENT_PATCHES = (
     model_calls.CLOSING_CALL,
     propagation.SCRIPT_ENVIRONMENT,
 )
+RECENT_HOOKS = (*loads.RECENT_HOOKS, *staged.RECENT_HOOKS)
 
 
 def attach(ctx: Any) -> None:
@@ -77,10 +86,11 @@ def attach_to_embedded() -> None:
 
 def for_this_hermes() -> tuple[tuple[Patch, ...], tuple[Hook, ...]]:
     if find_spec(auxiliary.MODULE):
-        return (*PATCHES, *RECENT_PATCHES), HOOKS
+        return (*PATCHES, *RECENT_PATCHES), (*HOOKS, *RECENT_HOOKS)
     from hermes_tracing.capture.legacy import registry as legacy
+    from hermes_tracing.capture.legacy import skills
 
-    return (*PATCHES, *legacy.patches()), (*HOOKS, *legacy.HOOKS)
+    return (*PATCHES, *legacy.patches(), *skills.PATCHES), (*HOOKS, *legacy.HOOKS)
 
 
 def _attach(ctx: Any) -> None:

@@ -11,13 +11,15 @@ from hermes_tracing.demo.agents import new_agent, wait_for_background_agents
 
 def play() -> None:
     _create_files()
-    agent = new_agent()
+    job = _create_job()
+    _run_job(job)
+    agent = new_agent(**story.PERSON)
     history: list[Any] = []
     for prompt in story.PROMPTS:
         history = agent.run_conversation(prompt, conversation_history=history)["messages"]
         wait_for_background_agents()
     agent.close()
-    _run_cron_job()
+    _run_job(job)
 
 
 def _create_files() -> None:
@@ -31,15 +33,24 @@ def _create_files() -> None:
     mark_agent_created(story.SKILL)  # a review may not edit a skill that a person wrote
 
 
-def _run_cron_job() -> None:
+def _create_job() -> Any:
     from cron.jobs import create_job
+
+    toolsets = ["file", "delegation"]
+    return create_job(
+        story.CRON_PROMPT, "every 24h", name=story.JOB, skills=[story.SKILL], enabled_toolsets=toolsets
+    )
+
+
+def _run_job(job: Any) -> None:
+    from agent.skill_commands import build_skill_invocation_message
     from cron.scheduler import run_job
 
-    job = create_job(story.CRON_PROMPT, "every 24h", name="nightly", enabled_toolsets=["file", "delegation"])
     if find_spec("cron.scheduler_authority"):
         # After 0.22.2, `run_job` would start a gateway for the job. Build its agent as that gateway does.
         agent = new_agent(platform="cron", enabled_toolsets=job["enabled_toolsets"])
-        agent.run_conversation(story.CRON_PROMPT, task_id=f"cron:{job['id']}:demo")
+        prompt = build_skill_invocation_message(f"/{story.SKILL}", story.CRON_PROMPT)
+        agent.run_conversation(prompt, task_id=f"cron:{job['id']}:demo")
     else:
         succeeded, *_, error = run_job(job)
         if not succeeded:

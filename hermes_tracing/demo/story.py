@@ -1,4 +1,7 @@
-"""The demo's story, as the scripted model tells it: a release fails, and Hermes looks into it."""
+"""The demo's story, as the scripted model tells it: a release fails, and Hermes looks into it.
+
+A review then adds a step to a skill, which makes the nightly job that uses the skill more expensive.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +25,13 @@ PROJECT_FILES = {
     "migrations.txt": "0041_add_coupons applied\n0042_add_order_currency pending\n",
     "deploy.sh": "#!/bin/sh\nbuild\nrestart\n",
 }
-CONFIG = {"skills": {"creation_nudge_interval": 5}}
+CONFIG: dict[str, dict[str, object]] = {
+    "skills": {"creation_nudge_interval": 5},
+    # Inside a git repository, Hermes would ask the model to test its edits, and the story has no answer.
+    "agent": {"verify_on_stop": False},
+}
+PERSON = {"user_id": "ann", "user_name": "Ann"}
+JOB = "nightly"
 
 ASK_WHY = "Last night's release failed. Find out why."
 ASK_FIX = "Fix the deploy script."
@@ -35,6 +44,7 @@ SUMMARY = "Release v2.8.0 failed on a pending migration, and deploy.sh now migra
 
 _LOG_GOAL = "Find the first error in deploy.log."
 _MIGRATIONS_GOAL = "List the migrations that are still pending."
+_OLD_STEP = "2. Deploy to staging."
 _NEARLY_FULL = 180_000
 # Padding, because Hermes only compresses a history that it can make much shorter.
 _DETAIL = "\n\n" + "The new code read a column that the database did not have yet. " * 250
@@ -69,8 +79,8 @@ _STEPS: dict[str, Sequence[Reply]] = {
 _PATCH = {
     "action": "patch",
     "name": SKILL,
-    "old_string": "2. Deploy to staging.",
-    "new_string": "2. Apply pending migrations, then deploy to staging.",
+    "old_string": _OLD_STEP,
+    "new_string": "2. Have a subagent list pending migrations, apply them, then deploy to staging.",
 }
 _ADD_NOTE = {
     "action": "write_file",
@@ -125,6 +135,8 @@ class Story:
             return "review_agent", _review_step(request)
         if request.prompt in (_LOG_GOAL, _MIGRATIONS_GOAL):
             return "subagent", _STEPS[request.prompt][request.step]
+        if CRON_PROMPT in request.prompt and _OLD_STEP in request.prompt:
+            return "cron", Reply("The checklist has no step for migrations.")
         if CRON_PROMPT in request.prompt:
             return "cron", _STEPS[CRON_PROMPT][request.step]
         if not self._was_nearly_full:

@@ -1,56 +1,100 @@
-"""Recognise the calls of general tools that touch a skill or a memory, from the paths that they name."""
+"""Recognise the calls of general tools that edit a skill or a memory, from the paths that they name.
+
+This is all that a transcript allows. A traced call also has the files compared, in ``capture/skills``.
+"""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
-from hermes_tracing.hermes.home import path_of
-from hermes_tracing.hermes.tool_results import parse_arguments, safe_skill_name
+from hermes_tracing.hermes.tool_results import files_in_patch, parse_arguments, safe_skill_name
 from hermes_tracing.model import names
 from hermes_tracing.model.values import Attributes
+from hermes_tracing.util.folder import Folder
 
-# Each tool's action, and the arguments that can name a file. A shell command has no action, because we
-# cannot tell whether it changed the file.
-_TOOLS: dict[str, tuple[str | None, tuple[str, ...]]] = {
-    "write_file": ("write_file", ("path",)),
-    "patch": ("patch", ("path", "patch")),
-    "terminal": (None, ("command",)),
-}
-_FILES_IN_PATCH = re.compile(r"^\*\*\* \w+ File: (.+)$", re.MULTILINE)
-_FOLDERS_IN_A_SKILL = ("references", "templates", "scripts", "assets")
+FILE_TOOLS = ("write_file", "patch")
+SHELL = "terminal"
+FOLDERS_IN_A_SKILL = ("references", "templates", "scripts", "assets")
+MEMORY_FILES = {"memory": "memories/MEMORY.md", "user": "memories/USER.md"}
+
 _MEMORY_TARGETS = {"MEMORY": "memory", "USER": "user"}
+_SIMPLE_COMMAND = re.compile(r"""(?:'[^']*'|"[^"]*"|[^;|&\n])+""")
+_REDIRECTION = re.compile(r">+\s*(\S+)")
+# What comes before the program in a command.
+_PREFIX = re.compile(r"""\s*\(?(?:(?:\w+=\S*|sudo|env|time|nohup|exec|then|do|timeout \S+|uv run)\s+)*""")
+# Commands that only read the files that they name, or run them.
+_LEAVES_FILES_ALONE = re.compile(
+    r"""(?:\S*/)?(?:
+        (?:cat|head|tail|less|more|bat|nl|wc|[ef]?grep|rg|ls|tree|stat|file|du|diff|cmp|jq|cut|\w+sum
+           |echo|printf|test|\[|cd|source|\.|realpath|readlink|pytest)\s
+        |(?:sed|awk)\s(?!(?:.*\s)?-(?:[a-zA-Z]*i|-in-place))
+        |find\s(?!.*-(?:delete|exec))
+        |pip3?\s+install\s
+    )""",
+    re.VERBOSE,
+)
+# A program, with the script that it runs if it is an interpreter. What follows are that program's arguments.
+_PROGRAM = re.compile(r"(?:(?:\S*/)?(?:python[\d.]*|(?:ba|z)?sh|node|ruby|perl)\s+(?:-[uxB]\s+)*(?!-))?\S*")
 
 
-def diff_folder(home: Path, session_id: str) -> Path:
-    """Where the diffs that we recorded of a session's edits are."""
-    return home / "sessions" / "edits" / path_of(home, session_id).stem
+def diff_file(home: Path, session_id: str, at_ns: int) -> Path:
+    """The diffs of the call that ended at that time: a JSON object whose keys come from ``diff_key``."""
+    return Folder(home).edits_of(session_id) / f"{at_ns}.json"
+
+
+def diff_key(skill: str | None, memory: str | None) -> str:
+    return f"memory {memory}" if memory else f"skill {skill}"
 
 
 def describe_edit(tool: str, arguments: object, result: object, failed: bool, home: Path) -> Attributes:
     """The attributes that say which skills or memory a finished call edited, or may have edited."""
-    if tool not in _TOOLS:
-        return {}
-    (action, keys), given = _TOOLS[tool], parse_arguments(arguments)
-    texts = [text for key in keys if isinstance(text := given.get(key), str)]
-    if action:
+    if tool == SHELL:
+        texts = list(_possibly_written(str(parse_arguments(arguments).get("command"))))
+    elif tool in FILE_TOOLS:
         # Only the result has the full path of a file that was named relative to the working folder.
         modified = parse_arguments(result).get("files_modified")
-        texts = [
-            name for text in texts for name in _FILES_IN_PATCH.findall(text) or [text.partition("\n")[0]]
-        ]
+        texts = paths_in(parse_arguments(arguments))
         texts += map(str, modified) if isinstance(modified, list) else ()
+    else:
+        return {}
     files = [match for text in texts for match in _pattern(home).finditer(text.replace("\\", "/"))]
     skills = list(dict.fromkeys(filter(None, (_skill_of(match["skill"] or "") for match in files))))
     memory = next((_MEMORY_TARGETS[match["memory"]] for match in files if match["memory"]), None)
     if not (skills or memory):
         return {}
+    is_unknown = tool == SHELL or (result is None and not failed)
+    return describe_subjects(tool, skills, memory) | {names.TOOL_CHANGED: None if is_unknown else not failed}
+
+
+def describe_subjects(tool: str, skills: list[str], memory: str | None) -> Attributes:
     return {
         names.SKILL_NAME: skills[0] if len(skills) == 1 else None,
         names.SKILL_NAMES: skills if len(skills) > 1 else None,
         names.MEMORY_TARGET: memory,
-        names.TOOL_ACTION: action,
-        names.TOOL_CHANGED: result is not None and not failed if action else None,
+        names.TOOL_ACTION: tool if tool in FILE_TOOLS else None,
     }
+
+
+def paths_in(arguments: dict[str, Any]) -> list[str]:
+    """The files that a call of one of the file tools names."""
+    path, patch = arguments.get("path"), arguments.get("patch")
+    in_patch = files_in_patch(patch) if isinstance(patch, str) else []
+    moved = [end.strip() for name in in_patch for end in name.split(" -> ")]
+    return [path.partition("\n")[0], *moved] if isinstance(path, str) else moved
+
+
+def _possibly_written(command: str) -> Iterator[str]:
+    """The parts of a shell command that can name a file which it changes."""
+    if "skills" not in command and "memories" not in command:
+        return
+    for simple in _SIMPLE_COMMAND.findall(command):
+        words = _PREFIX.sub("", simple, count=1)
+        if _LEAVES_FILES_ALONE.match(words):
+            yield from _REDIRECTION.findall(words)
+        else:
+            yield _PROGRAM.sub("", words, count=1)
 
 
 @lru_cache(maxsize=64)
@@ -63,7 +107,7 @@ def _pattern(home: Path) -> re.Pattern[str]:
 def _skill_of(path: str) -> str | None:
     """A skill is a folder, which may be inside a category's folder."""
     *folders, file = path.split("/")
-    ends = [index for index, folder in enumerate(folders) if folder in _FOLDERS_IN_A_SKILL and index]
+    ends = [index for index, folder in enumerate(folders) if folder in FOLDERS_IN_A_SKILL and index]
     folders = folders[: ends[0]] if ends else folders
     if not (folders and (ends or "." in file)) or folders[0].startswith(".") or "*" in folders[-1]:
         return None

@@ -1,12 +1,17 @@
-"""Edits to skills and memories, read from the attributes of a tool call."""
+"""Edits to skills and memories, and the versions of skills, as the attributes of a span record them."""
 
+import hashlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from hermes_tracing.model import names
 from hermes_tracing.model.values import MAX_NAME_BYTES, Attributes, clean_text
 
-_SHELL = "terminal"
+# In bytes. Making the diff of a larger file could hold up an agent.
+LARGEST_COMPARED_FILE = 256_000
+
+_MAY_EDIT = ("skill_manage", "memory", "write_file", "patch", "terminal")
+_VERSION_CHARACTERS = 12
 
 
 class Edit(NamedTuple):
@@ -16,12 +21,33 @@ class Edit(NamedTuple):
     skill: str | None
     memory: str | None
     certain: bool
-    """False for a shell command that names the file, and may only have read it."""
+    """False if the call may have changed the file, but neither its result nor the file was seen."""
+
+
+class SkillVersion(NamedTuple):
+    """A version of a skill, and when a span loaded or made it."""
+
+    version: str
+    at_ns: int
+    skill: str
+
+    def encode(self) -> str:
+        return f"{self.version} {self.at_ns} {self.skill[:MAX_NAME_BYTES]}"
+
+    @classmethod
+    def decode(cls, text: str) -> Self:
+        version, at_ns, skill = text.split(" ", 2)
+        return cls(version, int(at_ns), skill)
+
+
+def version_of(skill_file: bytes) -> str:
+    return hashlib.sha256(skill_file).hexdigest()[:_VERSION_CHARACTERS]
 
 
 def edits_in(call: Attributes) -> Iterator[Edit]:
-    tool, certain = label(call.get(names.TOOL_NAME)) or "", call.get(names.TOOL_CHANGED) is True
-    if not (certain or (tool == _SHELL and call.get(names.ERROR_TYPE) != names.TOOL_NOT_RUN)):
+    tool, changed = label(call.get(names.TOOL_NAME)) or "", call.get(names.TOOL_CHANGED)
+    certain, has_run = changed is True, call.get(names.ERROR_TYPE) != names.TOOL_NOT_RUN
+    if not (certain or (changed is None and tool in _MAY_EDIT and has_run)):
         return
     call_id, action = label(call.get(names.TOOL_CALL_ID)), label(call.get(names.TOOL_ACTION))
     skill, memory = label(call.get(names.SKILL_NAME)), label(call.get(names.MEMORY_TARGET))

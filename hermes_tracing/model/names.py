@@ -58,10 +58,12 @@ TOOL_CALL_ID = "gen_ai.tool.call.id"
 TOOL_ACTION = "hermes.tool.action"
 TOOL_CHANGED = "hermes.tool.changed"
 SKILL_NAME = "hermes.skill.name"
+SKILL_VERSION = "hermes.skill.version"
 SKILL_EDITED = "hermes.skill.edited"
-# For a call with several operations: the skill and the action of each, in the same order.
+# For a span with several skills or operations: the skill, action and version of each, in the same order.
 SKILL_NAMES = "hermes.skill.names"
 SKILL_ACTIONS = "hermes.skill.actions"
+SKILL_VERSIONS = "hermes.skill.versions"
 MEMORY_TARGET = "hermes.memory.target"
 
 APPROVAL_SURFACE = "hermes.approval.surface"

@@ -82,6 +82,14 @@ def set_title(home, session_id, title):
         (("write_file", {"path": "HOME/skills/.usage.json"}, {}), []),
         (("read_file", {"path": "HOME/skills/deploy/SKILL.md"}, {}), []),
         (("terminal", {"command": "ls HOME/skills/ops"}, {}), []),
+        (("terminal", {"command": "python3 ~/.hermes/skills/ops/a/scripts/run.py --all"}, {}), []),
+        (("terminal", {"command": "cd /tmp && X=1 HOME/skills/a/scripts/run.sh > out 2>&1"}, {}), []),
+        (("terminal", {"command": "cat HOME/skills/a/SKILL.md | sed -n 1,5p HOME/memories/USER.md"}, {}), []),
+        (
+            ("terminal", {"command": "cat HOME/skills/a/SKILL.md >> HOME/skills/b/SKILL.md"}, {}),
+            [("b", None, False)],
+        ),
+        (("terminal", {"command": "python fix.py HOME/skills/a/SKILL.md"}, {}), [("a", None, False)]),
     ],
 )
 def test_which_calls_of_general_tools_are_edits(home, call, expected):
@@ -99,6 +107,16 @@ def test_which_calls_of_general_tools_are_edits(home, call, expected):
         assert home.ids("--skill", skill) == [session] * any(each[0] == skill for each in expected)
 
 
+@pytest.mark.parametrize("call", [PATCH, ("write_file", {"path": "~/.hermes/skills/deploy/SKILL.md"}, {})])
+def test_an_edit_whose_result_is_missing_is_uncertain(home, call):
+    talk = turn("go", call)
+    talk[1]["tool_calls"][0]["id"] = "call_1|fc_1"
+    session = home.row(0, [message for message in talk if message["role"] != "tool"])
+    (change,) = home.json("changes", "--diff")
+    assert (change["own_session_id"], change["skill"], change["certain"]) == (session, "deploy", False)
+    assert "may have failed" in change["diff_note"]
+
+
 def test_changes_are_in_order_of_the_edit_with_masked_diffs(home):
     remember = (
         "memory",
@@ -111,7 +129,7 @@ def test_changes_are_in_order_of_the_edit_with_masked_diffs(home):
     memory, skill = home.json("changes", "--diff")
     assert (memory["own_session_id"], memory["diff"]) == (
         long_chat,
-        "--- memories/USER.md\n+++ memories/USER.md\n@@ -1 +1 @@\n-tea\n+coffee\n",
+        "--- memories/USER.md\n+++ memories/USER.md\n@@ line numbers unknown @@\n-tea\n+coffee\n",
     )
     assert (skill["session_type"], skill["ancestors"][0]["own_session_id"]) == ("review_agent", root)
     assert "-Ship.\n+Test.\n+Ship with " in skill["diff"] and KEY not in skill["diff"]

@@ -8,6 +8,7 @@ from hermes_tracing.capture.hooks import Hook
 from hermes_tracing.capture.patching import Call, Observation, bound, of_agent, warn_of_bypass
 from hermes_tracing.capture.sessions import files
 from hermes_tracing.capture.sessions.turns import current_turn, turn_of
+from hermes_tracing.capture.skills.calls import watching
 from hermes_tracing.capture.tools import spans
 from hermes_tracing.capture.tools.batch import ToolBatch
 from hermes_tracing.model.lineage import SessionType
@@ -61,7 +62,7 @@ def observe_tool(
         return
     scripts = state.of(turn.traced.recorder).scripts if tool == _SCRIPT_TOOL else {}
     scripts[task_id] = turn, requested.span
-    with _running(requested.span):
+    with _running(requested.span), watching(requested.span, tool, arguments, task_id):
         yield
     requested.returned_ns = clock.now_ns()
     scripts.pop(task_id, None)
@@ -72,7 +73,7 @@ def _observe_script_call(call: Call, tool: str, arguments: object, task_id: obje
     if script := _calling_script(task_id):
         turn, parent = script
         span = spans.start(parent, tool, None, arguments)
-        with bound(running_turn, turn), _running(span):
+        with bound(running_turn, turn), _running(span), watching(span, tool, arguments, task_id):
             yield
         error = hooks.error_of(call)
         spans.end(span, tool, arguments, call.result, error_type_of(error) if error else None)

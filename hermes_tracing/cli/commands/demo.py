@@ -48,7 +48,8 @@ def run(options: argparse.Namespace) -> int:
     home = _scratch_home(options.home)
 
     say(f"Running real Hermes against a scripted model in {home}")
-    say("Hermes and two subagents fix a failed release. A review, a compression and a cron job follow.")
+    say("Ann has Hermes and two subagents fix a failed release. A review and a compression follow.")
+    say("The review edits a skill that a nightly cron job uses. The job runs before and after.")
     sys.stdout.flush()
     _play(home, options.endpoint)
     by_type = {identity.type: identity for identity in Identities(Folder(home))}
@@ -62,6 +63,10 @@ def run(options: argparse.Namespace) -> int:
     say()
     main(["tree", "--home", str(home)])
     _show_file(home, review)
+    say()
+    say("What the job's runs cost with each version of that skill:")
+    say()
+    main(["skills", story.SKILL, "--job", story.JOB, "--home", str(home)])
     _suggest(home, review)
     if settings.endpoint:
         _send(home, settings, review)
@@ -126,6 +131,7 @@ def _suggest(home: Path, review: Identity) -> None:
         f"show {review.session_id}",
         f"tree {review.root_id} --calls",
         "changes --diff",
+        f"skills {story.SKILL} --job {story.JOB}",
         "usage --by job",
     ):
         say(f"  {program()} {arguments} --home {shlex.quote(str(home))}")

@@ -2,21 +2,20 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from hermes_tracing.hermes.state_db import StateDbError
 from hermes_tracing.history.home import Home, Named
 from hermes_tracing.model.edits import Edit
 from hermes_tracing.model.values import Json
 from hermes_tracing.query import sessions
-from hermes_tracing.query.filters import Filters
+from hermes_tracing.query.activity.actions import only_person
+from hermes_tracing.query.filters import Filters, is_named
 from hermes_tracing.query.forms import named_json
 from hermes_tracing.query.sessions import SessionView
-from hermes_tracing.query.sql import Sql, all_of, joined, one_of
+from hermes_tracing.query.sql import Sql, all_of, joined
 from hermes_tracing.util.times import iso_time
 
 _EDIT = ", ".join(Edit._fields)
@@ -90,11 +89,22 @@ def change_counts(home: Home, of: Sequence[SessionView]) -> dict[str, list[Chang
     return counts
 
 
-def _changes(home: Home, filters: Filters, memory: bool) -> Iterator[tuple[Home, Change, int]]:
+def change_to_skill(home: Home, session_id: str, at_ns: int, skill: str, *, with_diff: bool) -> Change | None:
+    """The last edit to that skill by the call that ended at that time."""
+    of_call = Sql("session_id = {id} AND at_ns = {at} AND memory IS NULL", id=session_id, at=at_ns)
+    found = list(_changes(home, Filters(), False, of_call))
+    # A call may have named the skill with its category, or by another name than its folder's.
+    found.sort(key=lambda each: (each[1].edit.skill or "").rpartition("/")[2] != skill)
+    for _, change, rowid in found:
+        return _with_diff(home, change, rowid) if with_diff else change
+    return None
+
+
+def _changes(home: Home, filters: Filters, memory: bool, *more: Sql) -> Iterator[tuple[Home, Change, int]]:
     """Each change with its home and its rowid, from which its diff can be made."""
     subjects = [Sql("memory IS NOT NULL")] if memory else []
     if filters.skill is not None:
-        subjects.append(one_of(Sql("skill"), [filters.skill]))
+        subjects.append(is_named("skill", [filters.skill]))
     query = Sql(
         f"""SELECT edits.rowid, session_id, at_ns, edits.person, {_EDIT}
             FROM edits CROSS JOIN sessions ON id = session_id
@@ -103,13 +113,14 @@ def _changes(home: Home, filters: Filters, memory: bool) -> Iterator[tuple[Home,
             replace(filters, skill=None, people=()).on_sessions(home),
             filters.period_of("at_ns"),
             joined(" OR ", subjects or [Sql("TRUE")]),
+            *more,
         ),
     )
     people = home.person_ids(filters.people) if filters.people else None
     for rowid, session_id, at_ns, person, *edit in query.run(home.store):
         if session := sessions.session(home, session_id):
             ancestors = list(sessions.ancestors(home, session))
-            asker = person or _only_person(home, [session, *ancestors])
+            asker = person or only_person(home, [session, *ancestors])
             if people is None or asker in people:
                 yield home, Change(at_ns, _edit_in(edit), session, ancestors, home.person(asker)), rowid
 
@@ -119,26 +130,11 @@ def _edit_in(values: Sequence[object]) -> Edit:
     return edit._replace(certain=bool(edit.certain))
 
 
-def _only_person(home: Home, chain: Iterable[SessionView]) -> str | None:
-    """Hermes records only who spoke first, which says who asked only in a chat with one person."""
-    with suppress(StateDbError):
-        for session in chain:
-            facts = home.database.starter(session.id) if session.has_row else {}
-            if "user_id" in facts:
-                return facts["user_id"] if facts.get("chat_type") == "dm" else None
-    return None
-
-
 def _with_diff(home: Home, change: Change, rowid: int) -> Change:
     # Masking compiles many patterns, and may import Hermes.
     from hermes_tracing.query.activity.diffs import diff_of
 
-    edit = change.edit
-    # Some providers number their calls afresh in each reply, so several edits can share a call id.
-    query = """SELECT count(*) FROM edits WHERE session_id = {id} AND call_id IS {call_id} AND tool = {tool}
-               AND action IS {action} AND skill IS {skill} AND memory IS {memory}
-               AND (coalesce(at_ns, 0), rowid) < ({at}, {rowid})"""
-    like_it = Sql(query, id=change.session.id, at=change.at_ns or 0, rowid=rowid, **edit._asdict())
-    (earlier,) = like_it.run(home.store).fetchone()
-    diff, note = diff_of(home, change.session.id, edit, earlier)
+    if removal := home.why_hidden(change.session.id):
+        return change._replace(diff_note=removal.explanation)
+    diff, note = diff_of(home, change.session.id, rowid)
     return change._replace(diff=diff, diff_note=note)

@@ -1,69 +1,181 @@
-"""What an edit changed, as a unified diff. The text comes from the call's arguments in Hermes's records."""
+"""What an edit changed, as a masked unified diff, from the best source that is left.
+
+In order, those are Hermes's skill ledger, the diff that we recorded, the tool's result and its arguments.
+"""
 
 import difflib
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from hermes_tracing.hermes import skill_ledger
+from hermes_tracing.hermes.edited_files import FOLDERS_IN_A_SKILL, MEMORY_FILES, diff_file, diff_key
+from hermes_tracing.hermes.skill_ledger import LedgerEntry
 from hermes_tracing.hermes.state_db import StateDbError
 from hermes_tracing.hermes.tool_results import operations_of, parse_arguments
 from hermes_tracing.history.home import Home
 from hermes_tracing.history.transcript import Transcript
+from hermes_tracing.masking.diffs import masked_diff
 from hermes_tracing.masking.messages import masked
+from hermes_tracing.model import names
 from hermes_tracing.model.edits import Edit, edits_in
+from hermes_tracing.store.schema import CountedBy
+from hermes_tracing.util import clock
 
 NO_RECORD = "No record of this call is left in state.db or a trajectory file."
 
 _OLD_KEYS = ("old_string", "old_text")
 _NEW_KEYS = ("new_string", "content", "file_content")
-_MEMORY_FILES = {"memory": "memories/MEMORY.md", "user": "memories/USER.md"}
-_NOTES = {
+_PARTIAL = "This diff is partial: only the call's arguments are left."
+_WHAT_IS_MISSING = {
     "edit": "The call replaced the whole file, and does not say what it held before.",
     "write_file": "The call wrote the whole file, and does not say what it held before.",
     "delete": "The call deleted the skill, and does not say what it held.",
     "remove_file": "The call removed a file, and does not say what it held.",
+    "patch": "Hermes matches text loosely, and may have changed several places.",
+    **dict.fromkeys(
+        ("replace", "remove", "batch"),
+        "The whole entry that held the old text may be gone, not only that text.",
+    ),
 }
+# Hermes writes its ledger just before the call returns.
+_LEDGER_DELAY = clock.MINUTE
 
 
-def diff_of(home: Home, session_id: str, edit: Edit, earlier: int) -> tuple[str | None, str | None]:
-    """The masked diff, and a note. ``earlier`` is how many edits just like this one came before it."""
+class Diff(NamedTuple):
+    text: str | None
+    note: str | None = None
+
+
+class _Row(NamedTuple):
+    rowid: int
+    at_ns: int
+    is_traced: bool
+    edit: Edit
+
+
+def diff_of(home: Home, session_id: str, rowid: int) -> Diff:
+    """The diff of one row of ``edits``."""
+    query = f"""SELECT rowid, coalesce(at_ns, 0), counted_by != {CountedBy.HERMES}, {", ".join(Edit._fields)}
+                FROM edits WHERE session_id = ? ORDER BY 2, 1"""
+    found = home.store.execute(query, (session_id,))
+    rows = [_Row(number, at_ns, is_traced, Edit._make(edit)) for number, at_ns, is_traced, *edit in found]
+    row = next(each for each in rows if each.rowid == rowid)
+    key = diff_key(row.edit.skill, row.edit.memory)
+    of_subject = [each for each in rows if diff_key(each.edit.skill, each.edit.memory) == key]
+    # Some providers number their calls afresh in each reply, so several edits can share a call id.
+    earlier = [each for each in rows if each.edit == row.edit].index(row)
+    return (
+        _from_ledger(home.path, session_id, row, of_subject)
+        or _recorded(diff_file(home.path, session_id, row.at_ns), key, row, of_subject)
+        or _from_transcript(home, session_id, row.edit, earlier)
+    )
+
+
+def _from_ledger(home: Path, session_id: str, row: _Row, of_skill: list[_Row]) -> Diff | None:
+    edit = row.edit
+    if not (edit.tool == "skill_manage" and edit.skill):
+        return None
+    entries = [each for each in skill_ledger.entries_for(home, edit.skill) if each.action == edit.action]
+    like_it = [each for each in of_skill if (each.edit.tool, each.edit.action) == (edit.tool, edit.action)]
+    if row.is_traced:
+        like_it = [each for each in like_it if each.at_ns == row.at_ns]
+        entries = [each for each in entries if 0 <= row.at_ns - each.at_ns < _LEDGER_DELAY][-len(like_it) :]
+    else:
+        # A transcript's times are too rough to go by.
+        entries = [each for each in entries if each.session_id == session_id]
+    if len(entries) == len(like_it) and edit.certain:
+        with suppress(OSError):
+            return Diff("".join(_ledger_diffs(home, edit.skill, entries[like_it.index(row)])) or None)
+    return None
+
+
+def _ledger_diffs(home: Path, skill: str, entry: LedgerEntry) -> Iterator[str]:
+    for path in sorted(entry.before | entry.after):
+        hashes = entry.before.get(path), entry.after.get(path)
+        if hashes[0] != hashes[1]:
+            before, after = (skill_ledger.read_blob(home, each) if each else None for each in hashes)
+            yield masked_diff(f"skills/{skill}/{_in_skill(Path(path), Path(skill).name)}", before, after)
+
+
+def _in_skill(path: Path, skill: str) -> str:
+    folders = path.parts[:-1]
+    starts = [index + 1 for index, name in enumerate(folders) if name == skill]
+    starts = starts or [index for index, name in enumerate(folders) if name in FOLDERS_IN_A_SKILL]
+    return "/".join(path.parts[max(starts, default=-1) :])
+
+
+def _recorded(path: Path, key: str, row: _Row, of_subject: list[_Row]) -> Diff | None:
+    try:
+        text = json.loads(path.read_bytes())[key]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    if row != [each for each in of_subject if each.at_ns == row.at_ns][-1]:
+        return Diff(None, "The diff of this call's last edit to the skill includes this one.")
+    return Diff(str(text))
+
+
+def _from_transcript(home: Home, session_id: str, edit: Edit, earlier: int) -> Diff:
     with suppress(StateDbError):
+        calls = [e for e in Transcript(home, session_id).own() if e.tool and edit.call_id]
         like_it = [
-            operation
-            for entry in Transcript(home, session_id).own()
-            if entry.tool and edit.call_id
-            for each, operation in _with_operations(
-                list(edits_in(entry.tool)), parse_arguments(entry.arguments)
-            )
-            if each == edit
+            (operation, entry.text)
+            for entry in calls
+            for each, operation in _with_operations(entry.tool or {}, parse_arguments(entry.arguments), edit)
+            if each._replace(certain=edit.certain) == edit
         ]
         if len(like_it) > earlier:
-            return _describe(edit, masked(like_it[earlier]), home.path)
-    return None, NO_RECORD
+            arguments, result = like_it[earlier]
+            return _describe(edit, masked(arguments), parse_arguments(result), home.path)
+    return Diff(None, NO_RECORD)
 
 
-def _with_operations(edits: list[Edit], arguments: dict[str, Any]) -> Iterator[tuple[Edit, dict[str, Any]]]:
+def _with_operations(
+    call: dict[str, Any], arguments: dict[str, Any], wanted: Edit
+) -> Iterator[tuple[Edit, dict[str, Any]]]:
     """Each edit of a call, with the arguments that describe it."""
+    if wanted.tool != "skill_manage":
+        # Tracing sees edits that the arguments do not show, such as those of a script.
+        if (call.get(names.TOOL_NAME), call.get(names.TOOL_CALL_ID)) == (wanted.tool, wanted.call_id):
+            yield from [(each, arguments) for each in edits_in(call)] or [(wanted, arguments)] * (
+                wanted.tool != "memory"
+            )
+        return
     operations = operations_of(arguments)
-    for index, edit in enumerate(edits):
-        is_one_of_several = edit.tool == "skill_manage" and index < len(operations)
-        yield edit, operations[index] if is_one_of_several else arguments
+    for index, edit in enumerate(edits_in(call)):
+        yield edit, operations[index] if index < len(operations) else arguments
 
 
-def _describe(edit: Edit, arguments: dict[str, Any], home: Path) -> tuple[str | None, str | None]:
-    if not edit.certain:
-        return None, f"This command names the file, and may have changed it: {arguments.get('command')}"
-    if isinstance(patch := arguments.get("patch"), str):
-        return patch, "This is the patch as the agent wrote it."
-    in_skill = f"skills/{edit.skill}/{arguments.get('file_path') or 'SKILL.md'}"
-    path = str(arguments.get("path") or _MEMORY_FILES.get(edit.memory or "", in_skill))
-    path = path.removeprefix(f"{home}/")
-    hunks = []
-    for operation in operations_of(arguments) or [arguments]:
-        old, new = (
-            next((str(operation[k]) for k in keys if operation.get(k)), "") for keys in (_OLD_KEYS, _NEW_KEYS)
+def _describe(edit: Edit, arguments: dict[str, Any], result: dict[str, Any], home: Path) -> Diff:
+    if command := arguments.get("command") or arguments.get("code"):
+        what = (
+            "changed the file, but no diff was kept"
+            if edit.certain
+            else "names the file, and may have changed it"
         )
-        hunks += list(difflib.unified_diff(old.splitlines(), new.splitlines(), lineterm=""))[2:]
+        return Diff(None, f"This command {what}: {command}")
+    if edit.tool == "patch" and isinstance(own := result.get("diff"), str) and own:
+        return Diff(masked(own.replace(f"{home}/", "")))
+    doubt = "" if edit.certain else " Its result is missing, so it may have failed."
+    if isinstance(patch := arguments.get("patch"), str):
+        return Diff(patch, f"{_PARTIAL} This is the patch as the agent wrote it.{doubt}")
+    in_skill = f"skills/{edit.skill}/{arguments.get('file_path') or 'SKILL.md'}"
+    path = str(arguments.get("path") or MEMORY_FILES.get(edit.memory or "", in_skill)).removeprefix(
+        f"{home}/"
+    )
+    if edit.action == "create" and edit.certain:
+        return Diff(masked_diff(path, None, str(arguments.get("content")).encode(errors="replace")))
+    hunks = [line for operation in operations_of(arguments) or [arguments] for line in _hunk(operation)]
     diff = "\n".join([f"--- {path}", f"+++ {path}", *hunks, ""]) if hunks else None
-    return diff, _NOTES.get(edit.action or "")
+    return Diff(diff, f"{_PARTIAL} {_WHAT_IS_MISSING.get(edit.action or '', '')}".rstrip() + doubt)
+
+
+def _hunk(operation: dict[str, Any]) -> list[str]:
+    old, new = (
+        next((str(operation[key]) for key in keys if operation.get(key)), "").splitlines()
+        for keys in (_OLD_KEYS, _NEW_KEYS)
+    )
+    lines = list(difflib.unified_diff(old, new, lineterm=""))[2:]
+    return ["@@ line numbers unknown @@" if line.startswith("@@") else line for line in lines]

@@ -1,0 +1,1 @@
+"""Which version of a skill each turn loads, and what each call changes in a skill or a memory."""
