@@ -19,6 +19,7 @@ _OPERATORS_QUESTIONS = (
     "changes --limit 20 --diff",
     "usage --by job --since 1d --compare",
     "tools --since 1d",
+    "skills --since 1d",
     "watch",
     "list --job job1 --limit 20",
     "list --person ann --limit 20",

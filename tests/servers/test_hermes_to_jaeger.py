@@ -55,13 +55,14 @@ def in_jaeger(jaeger, hermes):
 
 def assert_the_manuals_searches_work(jaeger, spans):
     user, cron = (next(span for span in spans if span.name == f"session {kind}") for kind in ("user", "cron"))
+    runs = {span.trace_id for span in spans if span.name == "session cron"}
+    assert jaeger.search("hermes-agent", {"hermes.cron.job_id": cron["hermes.cron.job_id"]}) == runs
     for tags, root in [
         ({"session.type": "review_agent"}, user),
         ({"session.id": cron["session.id"]}, cron),
         ({"session.parent_id": user["session.id"]}, user),
         ({"hermes.session.root_id": user["session.id"]}, user),
         ({"hermes.skill.edited": story.SKILL}, user),
-        ({"hermes.cron.job_id": cron["hermes.cron.job_id"]}, cron),
     ]:
         assert jaeger.search("hermes-agent", tags) == {root.trace_id}, tags
 
@@ -72,6 +73,7 @@ def test_the_whole_family_arrives_and_the_file_uploads(collector, jaeger, tmp_pa
     with story_told(tmp_path, endpoint=endpoint, protocol=protocol, compression="gzip") as (hermes, replies):
         spans = in_jaeger(jaeger, hermes)
         assert outline(spans, "session ") == [
+            "session cron",
             "session user",
             "  session subagent",
             "  session subagent",
