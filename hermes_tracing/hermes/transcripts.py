@@ -244,6 +244,7 @@ def entries_of(messages: Iterable[Message], home: Path) -> list[Entry]:
                 tool = safe_tool_name(name)
                 # The key leaves out the arguments, because compression shortens them in its copy.
                 span = describe_call(tool, call.id or None, arguments)
+                span |= describe_edit(tool, arguments, None, False, home)  # in case its result is missing
                 entries.append(
                     Entry(TOOL, f"{tool} {call.id}", time_ns, "", name, arguments, span, call=call)
                 )
