@@ -4,12 +4,14 @@ from collections.abc import Collection
 from typing import Any
 
 from hermes_tracing.capture.models import content
+from hermes_tracing.capture.skills import calls as skill_calls
 from hermes_tracing.capture.tools import started_work
 from hermes_tracing.hermes.edited_files import describe_edit
 from hermes_tracing.hermes.tool_results import describe_call, describe_result, unwrap_call
 from hermes_tracing.model import names
 from hermes_tracing.model.edits import edited_skill
 from hermes_tracing.recording.recorder import OpenSpan
+from hermes_tracing.util import clock
 from hermes_tracing.util.guard import guard
 
 
@@ -37,9 +39,12 @@ def end(
         attributes[names.ERROR_TYPE] = error_type
     home = span.recorder.folder.home
     attributes |= describe_edit(tool, arguments, result, names.ERROR_TYPE in attributes, home)
+    at_ns = at_ns or clock.now_ns()
+    with guard:
+        attributes |= skill_calls.finish(span, tool, arguments, result, attributes, at_ns)
     if attributes.get(names.TOOL_CHANGED):
         attributes[names.SKILL_EDITED] = edited_skill(describe_call(tool, None, arguments) | attributes)
-    elif tool in started_work.TOOLS:
+    if tool in started_work.TOOLS:
         with guard:
             started_work.note_result(span, tool, arguments, result)
     if span.recorder.settings.capture_content:
