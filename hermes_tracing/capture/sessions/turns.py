@@ -61,6 +61,7 @@ class Turn:
         self._caller = calling_span(state_of(agent), traced.recorder)
         self._hermes_id = agent.session_id
         self._span: OpenSpan | None = None
+        self._first_span_id: str | None = None
         # A stream's thread may report a retry just as the agent's thread gives up on the call.
         self._retry_mutex = threading.RLock()
         _turns[id(agent)] = self
@@ -98,8 +99,10 @@ class Turn:
     def follow_session(self) -> None:
         """If the agent's id has changed in mid-turn, end this span and open one under the new session."""
         if self._span and self.refresh_session():
+            self._first_span_id = self._first_span_id or self._span.span_id
             self.end({})
-            self._open_span(self.traced.recorder.latest_segment(self.traced.session))
+            rest = self._open_span(self.traced.recorder.latest_segment(self.traced.session))
+            rest.update({local_names.FIRST_TURN_SPAN: self._first_span_id})
 
     def end_model_call(self) -> None:
         call, self.model_call = self.model_call, None
