@@ -11,6 +11,7 @@ from typing import Any, BinaryIO, NamedTuple
 from hermes_tracing.hermes import transcripts
 from hermes_tracing.hermes.ids import ID_RESOLUTION, time_in_id
 from hermes_tracing.hermes.transcripts import Message, Opening
+from hermes_tracing.masking.names import safe_model_name
 from hermes_tracing.model.lineage import SessionType
 from hermes_tracing.model.values import MAX_NAME_BYTES, clean_text
 
@@ -167,7 +168,7 @@ def read_file(path: str, *, whole: bool = False) -> OldFile:
         os.path.basename(path),
         version_of(status),
         clean_text(content["session_id"]),
-        _label(content.get("model")),
+        _label(safe_model_name(content.get("model"))),
         _label(content.get("platform")),
         _label(content.get("session_start")),
         _label(content.get("last_updated")),

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 from hermes_tracing.hermes import transcripts
 from hermes_tracing.hermes.ids import cron_job_of, cron_job_of_request, time_in_id
 from hermes_tracing.hermes.transcripts import Message, Opening
+from hermes_tracing.masking.names import safe_model_name
 
 _TEXTS = ("id", "source", "parent_session_id", "end_reason", "model", "cost_status", "user_id")
 _TIMES = ("started_at", "ended_at", "estimated_cost_usd")
@@ -393,12 +394,13 @@ class StateDb:
             self._row_query = f"SELECT {', '.join(columns)}, {config} FROM sessions WHERE "
         found = [values for values in self._execute(self._row_query + condition, *parameters) if values[0]]
         tasks = self._tasks([values[0] for values in found]) if found else {}
-        return [
+        rows = (
             StateRow._make(
                 (key, *values, self._config(config), tuple(tasks.get(key, ())), self.cron_job_of(key))
             )
             for key, *values, config in found
-        ]
+        )
+        return [row._replace(model=safe_model_name(row.model)) for row in rows]
 
     def _is_shared(self) -> str:
         """SQL for a chat of several people. Its ``user_id`` is only whoever spoke first, so we ignore it."""
@@ -416,8 +418,8 @@ class StateDb:
                         {", ".join(f"sum({each})" for each in sums)}
                         FROM session_model_usage WHERE session_id IN ({_marks(session_ids)})
                         GROUP BY 1, 2, 3"""
-            for session_id, *values in self._execute(query, *session_ids):
-                tasks.setdefault(session_id, []).append(TaskUsage._make(values))
+            for session_id, name, *values in self._execute(query, *session_ids):
+                tasks.setdefault(session_id, []).append(TaskUsage(safe_model_name(name), *values))
         return tasks
 
     def _config(self, text: object) -> dict[str, Any]:
