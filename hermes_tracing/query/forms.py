@@ -15,7 +15,8 @@ def named_json(key: str, named: Named | None) -> Json:
 
 
 def cost_sources(spend: Spend) -> list[str]:
-    counts = {"prices": spend.own_price_calls, "hermes": spend.priced_calls - spend.own_price_calls}
+    counts = {"provider": spend.provider_priced_calls, "prices": spend.own_price_calls}
+    counts["hermes"] = spend.priced_calls - sum(counts.values())
     return [source for source, calls in counts.items() if calls]
 
 
@@ -25,6 +26,11 @@ def cost_source_note(spend: Spend) -> str | None:
             return "Cost is Hermes's estimate."
         case ["prices"]:
             return "Cost is from tracing.prices."
+        case ["provider"]:
+            return "Cost is what the provider billed."
+        case ["provider", *_]:
+            calls = counted(spend.provider_priced_calls, "call")
+            return f"Cost is what the provider billed for {calls}, and an estimate for the rest."
         case [_, _]:
             calls = counted(spend.own_price_calls, "call")
             return f"Cost is from tracing.prices for {calls}, and Hermes's estimate for the rest."
