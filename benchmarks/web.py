@@ -32,6 +32,7 @@ def _views(session_id: str) -> dict[str, dict[str, str]]:
         "Family": {"family": session_id},
         "Session": {"session": session_id},
         "Transcript": {"session": session_id, "tab": "transcript"},
+        "Actions": {"view": "actions"},
         "Changes": {"view": "changes"},
     }
 
