@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import pytest
 
+from hermes_tracing.query.activity.targets import only_reads, target_of
 from tests.lineage.scene import call, delegate, fill_the_context, open_scene
 from tests.support.hermes import HERMES_VERSION
 from tests.support.product import Address, Reply, answer
@@ -130,6 +131,39 @@ def test_approvals_come_from_the_span_or_else_from_the_result(traced, untraced):
     keys = ("outcome", "approval", "approved_by")
     assert of(traced, "risky", keys) == [("tool_not_run", "deny", None), ("ok", "once", None)]
     assert of(untraced, "risky", keys) == [("tool_not_run", "deny", None), ("ok", "approved", None)]
+
+
+def test_a_button_in_a_private_chat_can_only_be_that_persons(hermes, traced, tmp_path):
+    home = copy_of(hermes, tmp_path)
+    with closing(sqlite3.connect(home / "tracing" / "store.db")) as store, store:
+        store.execute("""UPDATE spans SET attributes =
+                         json_replace(attributes, '$."hermes.approval.surface"', 'gateway')""")
+    # Hermes also denies a request by itself, when its turn is interrupted.
+    for chat_type, expected in (("group", [None, None]), ("dm", [None, "4712"])):
+        with closing(sqlite3.connect(home / "state.db")) as database, database:
+            database.execute("UPDATE sessions SET user_id = '4712', chat_type = ?", (chat_type,))
+        rows = hermes.tracing_json("actions", "--home", home)
+        assert [each for (each,) in of(rows, "risky", ("approved_by",))] == expected
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "target", "is_listed"),
+    [
+        ("send_message", {"target": "telegram:#ops", "message": "Private."}, "telegram:#ops", True),
+        ("send_message", {"action": "list"}, "list", False),
+        ("patch", {"patch": "*** Update File: a.py\n-x\n*** Delete File: b.py"}, "a.py, b.py", True),
+        ("process", {"action": "kill", "session_id": "proc_1"}, "kill proc_1", True),
+        ("process", {"action": "poll", "session_id": "proc_1"}, "poll proc_1", False),
+        ("browser_type", {"ref": "@e3", "text": "a password"}, "@e3", True),
+        ("web_extract", {"urls": ["https://ann:opensesame@x.example/"]}, "https://ann:***@x.example/", False),
+        ("mcp_mail_send", {"to": ["bo@x.example"], "body": "Private."}, "bo@x.example", True),
+        ("terminal", {"command": {"not": "text"}}, None, True),
+        ("terminal", "{not json", None, True),
+    ],
+)
+def test_the_target_of_other_tools(tool, arguments, target, is_listed):
+    assert target_of({"gen_ai.tool.name": tool}, arguments) == target
+    assert only_reads(tool, arguments) is not is_listed
 
 
 def test_filters_apply_to_each_call(hermes, traced):

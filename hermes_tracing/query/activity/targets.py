@@ -43,11 +43,11 @@ def only_reads(tool: str, arguments: object) -> bool:
 def target_of(call: Attributes, arguments: object) -> str | None:
     """The command, path, address or recipient, masked. A tool that has actions gives its action first."""
     tool, given = str(call.get(names.TOOL_NAME)), parse_arguments(arguments)
-    if tool in ("skill_view", "skill_manage", "memory") or not given:
+    if tool in ("skill_view", "skill_manage", "memory"):
         # The span says as much, also when no transcript is left.
         skills = dict.fromkeys(call.get(names.SKILL_NAMES) or [call.get(names.SKILL_NAME)])
-        action = call.get(names.TOOL_ACTION) if tool in ("skill_manage", "memory") else None
-        subjects = [*skills, call.get(names.MEMORY_TARGET)] if action or tool == "skill_view" else []
+        action = call.get(names.TOOL_ACTION) if tool != "skill_view" else None
+        subjects = [*skills, call.get(names.MEMORY_TARGET)]
         files = [each.get("file_path") for each in operations_of(given) or [given]]
         return _joined(" ", [action, _joined(", ", subjects), _joined(", ", files)])
     return _joined(" ", [given.get("action"), _joined(", ", _subjects(tool, given))])
