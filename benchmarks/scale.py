@@ -24,6 +24,8 @@ _OPERATORS_QUESTIONS = (
     "actions --limit 20",
     "actions --since 1d",
     "jobs --since 7d",
+    "skills --since 7d",
+    "skills deploy --job job1 --since 7d",
     "list --job job1 --limit 20",
     "list --person ann --limit 20",
     "list --active-since 1d",
@@ -54,6 +56,8 @@ def large_homes() -> Iterator[str]:
         large, small = (Home(path, large_home.build(path, size, release)) for size, path in paths.items())
         os.sync()
         yield from first_command(large, small, release)
+        for home in (large, small):
+            large_home.add_skill_loads(home.path)
         yield from questions(large, small)
         yield from web.view_times(large.path, large.child_id, small.path, small.child_id)
 
