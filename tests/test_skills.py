@@ -62,9 +62,12 @@ CALLS = {
         shell("cp $HERMES_HOME/skills/ops/used/SKILL.md copy.md"),
     ],
     "viewed": [view("viewed"), view("viewed"), ("delegate_task", {"goal": "child"})],
-    "long": [view("long"), view("missing")],
+    "missing": [view("missing")],
+    "long": [view("long")],
     "failing": [view("failing")],
     "reverted": [view("reverted"), patch("reverted"), patch("reverted", "Test it.", "Ship  it.")],
+    "waiting": [shell("ls $HERMES_HOME/skills > begun; until [ -e edited ]; do sleep 0.05; done")],
+    "meanwhile": [patch("used")],
     "staged": [patch("staged"), patch("staged", "Follow", "Ignore"), memory("add", content="Approved fact.")],
 }
 SCENARIO = """
@@ -80,6 +83,13 @@ def run(name, prompt=None, **options):
 
 for name in NAMES:
     run(name)
+waiting = threading.Thread(target=run, args=["waiting"])
+waiting.start()
+while waiting.is_alive() and not Path("begun").exists():
+    time.sleep(0.02)
+run("meanwhile")
+Path("edited").touch()
+waiting.join()
 prompt = build_skill_invocation_message("/slash", "Go.")
 run("bystander", "Something about slash.")
 run("slash", prompt).run_conversation("A later turn.")
@@ -111,8 +121,17 @@ handle_pending_subcommand("memory", ["approve", "all"], memory_store=store)
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
+    long_steps = []
+
     def script(request):
         calls = CALLS.get(request.prompt, [])
+        if request.prompt == "long" and request.step and len(long_steps) < 9:
+            # Hermes compresses after the last of these, and goes on with the turn in a new session.
+            long_steps.append(request.step)
+            padding, cached = f"Step {request.step}. " * 1500, 180_000 * (len(long_steps) == 9)
+            return Reply(padding, calls=[shell(f"echo {request.step}")], cache_read_tokens=cached)
+        if request.prompt == "long" and long_steps:
+            return Reply("Done.")
         if request.prompt == "failing" and request.step:
             return Reply("No.", status=400)
         if request.step >= len(calls):
@@ -141,7 +160,7 @@ def run(tmp_path_factory):
             agent={"verify_on_stop": False},
             tracing={"endpoint": receiver.url},
         )
-        hermes.python(f"NAMES = {list(CALLS)[:-1]}" + SCENARIO)
+        hermes.python(f"NAMES = {list(CALLS)[:-3]}" + SCENARIO)
         hermes.python(APPROVE)
         hermes.deliver()
         yield SimpleNamespace(hermes=hermes, home=hermes.home, named=receiver.named)
@@ -202,6 +221,11 @@ def test_a_command_that_changes_nothing_is_no_edit(edits):
     assert edits("used") == []
 
 
+def test_a_running_command_gets_no_credit_for_another_agents_edit(edits):
+    assert edits("waiting") == []
+    assert [each["skill"] for each in edits("meanwhile")] == ["used"]
+
+
 def test_an_approved_edit_is_listed_under_its_author(ask, edits):
     skill, fact = edits("staged")
     assert (skill["skill"], skill["asked_by_name"]) == ("staged", "Ann")
@@ -233,10 +257,13 @@ def test_each_load_counts_once_for_its_turn_with_what_the_turn_started(run, ask)
     figures = {
         name: (each["turns"], each["failed_turns"], each["calls_per_turn"]) for name, each in rows.items()
     }
+    assert run.named("invoke_agent compression_split"), (
+        "the long turn has a summary, and a last call in a split"
+    )
     assert figures.pop("failing")[:2] == (1, 1)
     assert figures == {
         "viewed": (1, 0, 5),
-        "long": (1, 0, 3),
+        "long": (1, 0, 12),
         "slash": (1, 0, 1),
         "preload": (1, 0, 1),
         "reverted": (1, 0, 4),
@@ -277,6 +304,26 @@ def test_filters_and_forms(ask):
     rows = list(csv.DictReader(ask("skills", "--csv").lstrip("\ufeff").splitlines()))
     assert [(row["skill"], row["turns"]) for row in rows] == [(each["skill"], "1") for each in everything]
     assert all(each["skill"] in ask("skills") for each in everything)
+
+
+def test_a_forgotten_session_has_no_diff(run, ask, tmp_path):
+    home = shutil.copytree(run.home, tmp_path / "home")
+    ask("forget", "replace", "--write", home=home)
+    assert "Oslo" not in ask("changes", "--diff", home=home)
+    assert not any("Oslo" in path.read_text() for path in home.glob("sessions/edits/*/*"))
+
+
+def test_the_cli_preloads_a_skill_and_no_diff_is_kept_without_trajectories(hermes, model):
+    (hermes.home / "skills" / "preload").mkdir(parents=True)
+    (hermes.home / "skills" / "preload" / "SKILL.md").write_text(text_of("preload"))
+    hermes.configure(tracing={"trajectories": "none"})
+    model.script = lambda request: (
+        Reply("Done.") if request.step else Reply(calls=[memory("add", content="A.")])
+    )
+    hermes.cli("chat", "-Q", "-s", "preload", "-q", "Go.")
+    (row,), (edit,) = hermes.tracing_json("skills"), hermes.tracing_json("changes", "--diff")
+    assert (row["version"], row["turns"]) == (version_of(text_of("preload")), 1)
+    assert "partial" in edit["diff_note"] and not (hermes.home / "sessions" / "edits").exists()
 
 
 def test_the_users_prices_apply(run, ask, tmp_path):
