@@ -30,7 +30,8 @@ _LOADS = """
 """
 _OWN_SPEND = f"""
     SELECT skill, version, model, {", ".join(f"sum({name})" for name in STORED_FIELDS)}
-    FROM ({{loads}}) CROSS JOIN turn_usage USING (turn_id) GROUP BY skill, version, model
+    FROM ({{loads}}) CROSS JOIN turn_usage USING (turn_id)
+    GROUP BY skill, version, model, provider_priced_calls > 0
 """
 _SPEND_BELOW = """
     WITH RECURSIVE started (skill, version, child) AS (
