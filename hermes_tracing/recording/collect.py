@@ -253,11 +253,12 @@ def _save(
     recent = [identity for identity in replay.sessions if identity.start_ns > since_ns]
     started = metering.new_sessions(store, recent) if is_metered else []
     session_rows.publish(store, replay.sessions)
-    span_rows.add_spans(store, [identity.span() for identity in replay.sessions] + finished)
+    spans = [identity.span() for identity in replay.sessions] + finished
+    span_rows.add_spans(store, spans)
     add_to_counter(store, LOST_RECORDS, replay.lost)
     still_open = replay.open_spans.values()
     journal_rows.save(store, name, reached._replace(last_ns=replay.last_ns, source=replay.source), still_open)
-    charges = totals.add_spans(store, finished)
+    charges = totals.add_spans(store, spans)
     if is_metered:
         metering.count(store, folder.home, started + finished, charges)
     active = {span.session_id for span in replay.finished} | {start.session_id for start in still_open}

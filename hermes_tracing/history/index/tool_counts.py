@@ -46,7 +46,9 @@ def _add_edits(store: Store, session_id: str, calls: Sequence[_Call], start_ns: 
     for call in calls:
         for edit in edits_in(call.attributes):
             # An edit whose span expired under format 1 is on record without its call's id.
-            if twin := next((each for each in (edit, edit._replace(call_id=None)) if traced[each]), None):
+            # And only tracing can be certain of what a shell command changed.
+            twins = (edit, edit._replace(call_id=None), edit._replace(certain=True))
+            if twin := next((each for each in twins if traced[each]), None):
                 traced[twin] -= 1
             else:
                 totals.add_edits(store, session_id, CountedBy.HERMES, call.time_ns or start_ns, None, [edit])

@@ -14,7 +14,7 @@ from hermes_tracing.model.spend import STORED_FIELDS, TURN_PURPOSE, Spend
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.quirks import quirks_of
 from hermes_tracing.store.schema import UNKNOWN_MINUTE, CountedBy, Store, insert
-from hermes_tracing.store.tables import kept_rows
+from hermes_tracing.store.tables import kept_rows, skill_rows
 from hermes_tracing.util import clock
 
 
@@ -64,7 +64,7 @@ _ADD_TURN = """
 def add_spans(store: Store, spans: Sequence[Span]) -> dict[str, Charge]:
     """Count these spans, and return the model calls' charges by span id.
 
-    The caller passes each span once, after it has stored them and the open ones.
+    The caller passes each span once, after it has stored them and the open ones. A session's may repeat.
     """
     turns = _Turns(store, spans)
     charges, tools = {}, []
@@ -87,6 +87,7 @@ def add_spans(store: Store, spans: Sequence[Span]) -> dict[str, Charge]:
     store.executemany(ADD_TOOL_CALL, tools)
     uses = ((call.session_id, CountedBy.US, call.tool, call.error is not None) for call in tools)
     store.executemany(_ADD_TOOL_USE, uses)
+    skill_rows.add_spans(store, spans, charges, turns.find)
     return charges
 
 
@@ -164,16 +165,20 @@ class _Turns:
         self._known = {span.span_id: (span.parent_span_id, span.attributes) for span in spans}
 
     def around(self, call: Span) -> Attributes:
-        span_id = call.parent_span_id
+        return self.find(call.parent_span_id)[1]
+
+    def find(self, span_id: str | None) -> tuple[str | None, Attributes]:
+        """The id and attributes of the turn that this span is, or is inside."""
         for _ in range(3):  # a call may be inside a tool call or a compression
             if span_id is None:
                 break
             if span_id not in self._known:
                 self._known[span_id] = self._look_up(span_id)
-            span_id, attributes = self._known[span_id]
+            parent_span_id, attributes = self._known[span_id]
             if attributes.get(names.OPERATION) == names.TURN:
-                return attributes
-        return {}
+                return span_id, attributes
+            span_id = parent_span_id
+        return None, {}
 
     def _look_up(self, span_id: str) -> tuple[str | None, Attributes]:
         for (record,) in self._store.execute(
