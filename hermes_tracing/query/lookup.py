@@ -94,7 +94,8 @@ def known_values(home: Home, name: str) -> list[Named]:
     """What the filter of that name can match in this home. It must be one that takes a name."""
     if name in ("person", "job"):
         return search.people(home) if name == "person" else search.jobs(home)
-    table = {"platform": "sessions", "tool": "tool_uses", "skill": "edits"}[name]
+    skills = "(SELECT skill FROM edits UNION SELECT skill FROM skill_loads)"
+    table = {"platform": "sessions", "tool": "tool_uses", "skill": skills}[name]
     query = f"SELECT DISTINCT {name} FROM {table} WHERE {name} > '' ORDER BY 1"
     return [Named(value, None) for (value,) in home.store.execute(query)]
 

@@ -22,7 +22,7 @@ from hermes_tracing.web.address import Address, BadFilterError, PageError
 from hermes_tracing.web.reader import Reader
 from hermes_tracing.web.report import report
 from hermes_tracing.web.templating import render
-from hermes_tracing.web.views import actions, changes, family, overview, session
+from hermes_tracing.web.views import actions, changes, family, overview, session, skill
 
 _VIEWS: dict[str, Callable[[Reader], dict[str, Any]]] = {
     "overview": overview.overview,
@@ -30,6 +30,7 @@ _VIEWS: dict[str, Callable[[Reader], dict[str, Any]]] = {
     "family": family.family,
     "session": session.session,
     "changes": changes.changes,
+    "skills": skill.skills,
     "actions": actions.actions,
 }
 
