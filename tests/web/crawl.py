@@ -145,7 +145,9 @@ def _figures(link, target, place):
         return "edits", number, len(target.select(".change"))
     if "edit" in classes and not label.startswith("+"):
         return "edit", True, label.lower() in [text(each).lower() for each in target.select(".change h2")]
-    if "&time=" in href:
+    if bar := link.select_one(".bar:not(.estimated)") if "&time=" in href else None:
+        return "turn", text(bar).partition(",")[0], text(place.time)
+    if "&time=" in href and link.find_parent("tr"):
         return "action", text(link.find_parent("tr").select_one(".tool")), text(place.select_one(".tool"))
     if "child=" in href or href.endswith("-start"):
         return "start", "started", text(place).split(" ")[0]

@@ -2,7 +2,7 @@
 
 | Profile | Holds |
 |---|---|
-| default | Default tools, titles, an undo, both kinds of compaction, a review, failures, jobs, a year of files |
+| default | Default tools, titles, an undo, both compactions, a review, failures, jobs, a year of files |
 | work | Two runs of `hermes -z`, with a model that has no price |
 | old | Only old files |
 | empty | Nothing |

@@ -14,6 +14,7 @@ KINDS = {
         "form",
         "row",
         "job",
+        "turn",
         "action",
         "spend",
         "call",

@@ -96,8 +96,9 @@ def calls(reader: Reader, found: Details) -> dict[str, Any]:
     if address.get("at") == FAILURE:
         marked = failure
     elif time := address.get("time"):
-        tools = (index for index, call in enumerate(every) if call.operation == names.TOOL)
-        marked = next((index for index in tools if str(every[index].start_ns) == time), None)
+        # Without spans, a tool call can have the same time as the turn above it.
+        steps = (index for index, call in enumerate(every) if call.operation in (names.TURN, names.TOOL))
+        marked = max((index for index in steps if str(every[index].start_ns) == time), default=None)
     else:
         marked = number - 1 if (number := address.number("at")) else None
     page = reader.paged(range(len(every)), _CALLS, marked or places.get(address.get("child") or "", 0))
