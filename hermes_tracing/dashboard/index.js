@@ -134,9 +134,10 @@
     let shown;
 
     function scroller() {
+      const scrolls = (it) => it.scrollHeight > it.clientHeight && /auto|scroll/.test(getComputedStyle(it).overflowY);
       let element = host;
-      while (element && element.scrollHeight <= element.clientHeight + 1) element = element.parentElement;
-      return element ?? host;
+      while (element && !scrolls(element)) element = element.parentElement;
+      return element ?? document.scrollingElement;
     }
 
     function showFailure(error) {

@@ -56,6 +56,7 @@ def answer(own_home: Path, address: Address, *, in_dashboard: bool = False) -> P
     frame = {
         "address": address,
         "view": view,
+        "in_dashboard": in_dashboard,
         "profile": profile if profile in homes else None,
         "profiles": [] if in_dashboard else homes,
     }

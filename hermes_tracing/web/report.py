@@ -24,6 +24,7 @@ def report(history: History, of: SessionView, *, has_content: bool) -> str:
         "report",
         reader=reader,
         profile=profile_name(history.path),
+        in_dashboard=False,
         zone=time.strftime("%Z"),
         address=reader.address,
         sessions=(

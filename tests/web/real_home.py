@@ -64,6 +64,7 @@ def _at_the_prompt(scene):
         "review of first": [
             call("skill_manage", action="create", name=story.SKILL, content=story.SKILL_TEXT + REVIEW_WORDS)
         ],
+        "second": [call("skill_view", name=story.SKILL)],
         "refused": [Reply("No such key.", status=401)],
     }
     with open_terminal([BIN / "hermes", "chat"], hermes.env, hermes.workdir) as terminal:

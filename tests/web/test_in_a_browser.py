@@ -62,7 +62,7 @@ def test_the_views_are_accessible_in_light_and_dark(page, real_ui_url, real, vie
         for scheme in ("light", "dark"):
             page.emulate_media(color_scheme=scheme)
             found += violations(page)
-    assert found == []
+    assert not found, "\n".join(map(str, found))
 
 
 @pytest.mark.parametrize("theme", ["Nous Blue", "Hermes Teal"])
@@ -74,7 +74,7 @@ def test_the_tab_is_accessible_in_a_light_and_a_dark_theme(tab, views, theme):
     for query in views[:5]:
         open_view(tab, query)
         found += violations(page, "[data-plugin=hermes-tracing]")
-    assert found == []
+    assert not found, "\n".join(map(str, found))
 
 
 def test_a_report_is_accessible_and_prints_every_view(page, command, talk, tmp_path):
