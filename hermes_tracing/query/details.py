@@ -163,7 +163,8 @@ def _starter(session: SessionView, top: SessionView, facts: dict[str, str]) -> S
     if top.lineage.trigger in (StarterKind.CURATOR, StarterKind.KANBAN, StarterKind.BATCH):
         return Starter(StarterKind(top.lineage.trigger), top.platform, {})
     # Hermes records whoever spoke first in a chat, and we know who began the turn.
-    if (person := session.person) and (person.name or person.id != facts.get("user_id")):
+    person = session.person if facts or not top.has_row else None
+    if person and (person.name or person.id != facts.get("user_id")):
         facts = facts | {"user_id": person.id, "user_name": person.name or person.id}
     kind = StarterKind.PERSON if "user_id" in facts else StarterKind.CHAT if facts else StarterKind.UNKNOWN
     return Starter(kind, top.platform, facts)
