@@ -23,6 +23,7 @@ _COLUMNS = (
     ("sessions", "person", "id"),
     ("sessions", "recorded_person", "id"),
     ("edits", "person", "session_id"),
+    ("skill_loads", "person", "session_id"),
 )
 
 

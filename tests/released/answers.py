@@ -1,12 +1,13 @@
 """Compare what a command answers now with what a release answered."""
 
 import json
+import re
 import sys
 
 import pytest
 
 # Sentences for people, and a link that is left out when there is nothing for it to open.
-FREE_TO_CHANGE = {"notes", "lineage_evidence", "trace_url"}
+FREE_TO_CHANGE = {"notes", "diff_note", "lineage_evidence", "trace_url"}
 # Asks all the questions in one process, which saves a second for each.
 ASK = """
 import contextlib, io, json, runpy, sys
@@ -30,7 +31,11 @@ def ask(hermes, questions, env=None):
 
 def assert_contains(new, old, path):
     """Later versions may add keys, and nothing else."""
-    if isinstance(old, dict):
+    if path[-1:] == ("diff",) and old:
+        # The release guessed a diff's line numbers, and showed only the part of a line that the call quoted.
+        for sign, text in re.findall(r"^([+-])(?!\1\1 )(.*)", old, re.MULTILINE):
+            assert any(line[:1] == sign and text in line for line in new.splitlines()), (path, old, new)
+    elif isinstance(old, dict):
         assert old.keys() <= new.keys(), path
         for key in old.keys() - FREE_TO_CHANGE:
             assert_contains(new[key], old[key], (*path, key))

@@ -7,6 +7,7 @@ as users reach it.
 import re
 import shutil
 import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
@@ -80,6 +81,8 @@ with ScriptedModel(lambda request: Reply(calls=[("read_file", {"path": "deploy.l
     agent.tool_complete_callback = lambda *_: os.kill(os.getpid(), 9)
     agent.run_conversation("Go.")
 """
+# Two histograms have gained this label, so their totals go on in new series beside the old ones.
+ADDED_LABELS = {("gen_ai.operation.name", "execute_tool"), ("gen_ai.operation.name", "invoke_agent")}
 DELTAS = {"OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE": "delta"}
 
 
@@ -150,7 +153,10 @@ def test_only_unsent_spans_and_uncounted_work_are_sent(written, hermes):
 
 
 def values(series):
-    return {key: pytest.approx(point.value) for key, point in series.items()}
+    totals = Counter()
+    for key, point in series.items():
+        totals[tuple(each for each in key if each not in ADDED_LABELS)] += point.value
+    return {key: pytest.approx(total) for key, total in totals.items()}
 
 
 def test_every_span_and_total_is_sent_as_the_release_sends_it(written, hermes):
@@ -160,8 +166,9 @@ def test_every_span_and_total_is_sent_as_the_release_sends_it(written, hermes):
     assert {dict(key[1:]).get("session.type") for key in before.series} == {*TYPES, None}
     assert values(sent.series).items() >= values(before.series).items()
     # With another start or instance id, a back end would take the totals for a new series.
+    resource = next(iter(before.series.values())).resource
+    assert all(point.resource == resource for point in sent.series.values())
     for key, point in before.series.items():
-        assert sent.series[key].resource == point.resource
         if dict(key[1:]).get("session.type") not in ("user", None):  # which the killed turn may have begun
             assert sent.series[key].start_ns == point.start_ns
 
@@ -248,8 +255,7 @@ def test_every_address_of_the_page_shows_the_same_thing(written, hermes):
         assert re.fullmatch(r"http://127\.0\.0\.1:\d+/\?token=[\w-]+", url)
         for address, shown, left_out in addresses:
             page = browser.get(f"{url}&{address}")
-            assert (page.status_code, shown in page.text, left_out in page.text) == (200, True, False), (
-                address
-            )
+            text = re.sub("<datalist.*?</datalist>", "", page.text)  # the form suggests every name
+            assert (page.status_code, shown in text, left_out in text) == (200, True, False), address
         for address, status in (("profile=none", 404), ("page=x", 400)):
             assert browser.get(f"{url}&{address}").status_code == status

@@ -34,6 +34,8 @@ converse("failed", "u-7001", "Annabel", "Fail.")
 def script(request):
     if request.prompt == "Fail.":
         return Reply(status=401)
+    if request.prompt == "Me too." and not request.step:
+        return Reply(calls=[("skill_view", {"name": "notes"})])
     delegates = request.prompt.startswith("Delegate") and not request.step
     return Reply(calls=[("delegate_task", {"goal": "Peel the tangerine."})]) if delegates else Reply("Done.")
 
@@ -43,6 +45,8 @@ def filled(tmp_path_factory):
     with real_hermes(tmp_path_factory.mktemp("forget"), script) as (hermes, _):
         del hermes.env["OTEL_EXPORTER_OTLP_ENDPOINT"]
         hermes.configure(tracing={"capture_content": True, "metrics": False})
+        (skill := hermes.home / "skills" / "notes").mkdir(parents=True)
+        (skill / "SKILL.md").write_text("---\nname: notes\ndescription: Take notes.\n---\nWrite it down.\n")
         hermes.python(PLAY)
         yield hermes
 
@@ -83,6 +87,7 @@ def test_without_write_it_lists_what_goes_and_what_is_out_of_reach(home):
 
 def test_a_person_is_gone_for_good_and_the_totals_stay(home):
     before = tokens(home)
+    assert len(home.json("skills", "--person", "Bobbie")) == 1
     home.run("forget", "--person", "Bobbie", "--write")
     before["(forgotten)"] = before.pop("u-7002")
     assert tokens(home) == before
