@@ -150,3 +150,13 @@ def test_each_format_gives_the_providers_own_tokens_and_cost(hermes):
     assert {model: found.get(model) for model in CASES} == {
         model: pytest.approx(expected) for model, (*_, expected) in CASES.items()
     }
+
+
+def test_own_prices_replace_an_estimate_but_never_a_bill(hermes):
+    price = {"input": 1000, "output": 0}
+    hermes.configure(tracing={"prices": {"router": price, "gemini-native": price}})
+    groups = {each["model"]: each for each in hermes.tracing_json("usage", "--by", "model")["groups"]}
+    for model, cost, source in (("router", 0.25, "provider"), ("gemini-native", 0.1, "prices")):
+        assert (groups[model]["cost_usd"], groups[model]["cost_sources"]) == (cost, [source])
+        lines = hermes.tracing("tree", model, "--calls").stdout.splitlines()
+        assert any(f"chat {model}" in line and f"${cost:.4f}" in line for line in lines), lines

@@ -62,7 +62,7 @@ class Served(NamedTuple):
     main_route: Route | None
     """Where the session's own calls go."""
     person: Person | None
-    """Whom a call outside any turn is made for."""
+    """Whom the call is made for. It may be outside any turn."""
 
 
 class HomeState:

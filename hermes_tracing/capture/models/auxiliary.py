@@ -42,9 +42,7 @@ def served_by(task: object) -> Served | None:
         return None
     sessions = state.of(span.recorder).served
     known = sessions.get(span.session.session_id) or sessions.get(span.session.parent_id or "")
-    # In a turn, the turn names the person.
-    person = None if turn else _served_person.get(commands.asker())
-    return Served(span, known.main_route if known else None, person)
+    return Served(span, known.main_route if known else None, _served_person.get(commands.asker()))
 
 
 def start_attempt(served: Served, task: object, route: Route, request: object) -> ChatSpan:
