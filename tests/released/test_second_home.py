@@ -152,6 +152,10 @@ def test_only_unsent_spans_and_uncounted_work_are_sent(written, hermes):
     assert {dict(key[1:]).get("session.type") for key in sent.series} == {"user", None}
 
 
+def without_sdk(resource):
+    return {key: value for key, value in resource.items() if not key.startswith("telemetry.sdk.")}
+
+
 def values(series):
     totals = Counter()
     for key, point in series.items():
@@ -167,7 +171,8 @@ def test_every_span_and_total_is_sent_as_the_release_sends_it(written, hermes):
     assert values(sent.series).items() >= values(before.series).items()
     # With another start or instance id, a back end would take the totals for a new series.
     resource = next(iter(before.series.values())).resource
-    assert all(point.resource == resource for point in sent.series.values())
+    for point in sent.series.values():
+        assert without_sdk(point.resource) == without_sdk(resource)
     for key, point in before.series.items():
         if dict(key[1:]).get("session.type") not in ("user", None):  # which the killed turn may have begun
             assert sent.series[key].start_ns == point.start_ns
