@@ -30,7 +30,7 @@ CHANGES = (
     "inherited_methods",
 )
 DIFFERENT_IN_EACH_RUN = (".id", "_id", ".port", ".time_to_first_chunk")
-ONLY_WITH_OPERATIONS = ("hermes.skill.names", "hermes.skill.actions")
+ONLY_WITH_OPERATIONS = ("hermes.skill.names", "hermes.skill.actions", "hermes.skill.versions")
 
 
 def impose(hermes, *changes):
