@@ -141,6 +141,7 @@ def _with_records(row: SessionRow, records: Records | None) -> SessionRow:
     records = records or Records(row.id, None)
     newest = max(records.files, key=lambda each: each.last_updated or "", default=None)
     stopped = parse_time(newest.last_updated) if newest and newest.ends_with == Ending.TOOL_CALL else None
+    stopped_ns = records.time_ns(stopped)
     return row._replace(
         file=records.file.encoded_name if records.file else None,
         file_session_id=records.file.held_id if records.file else None,
@@ -148,7 +149,7 @@ def _with_records(row: SessionRow, records: Records | None) -> SessionRow:
         recorded_model=records.model or row.recorded_model,
         # A review follows only a finished turn.
         is_finished=bool(newest and (newest.ends_with == Ending.ANSWER or records.overwritten_by)),
-        abandoned_ns=int((stopped.timestamp() + _ABANDONED_SECONDS) * clock.SECOND) if stopped else None,
+        abandoned_ns=stopped_ns and stopped_ns + _ABANDONED_SECONDS * clock.SECOND,
     )
 
 
@@ -191,7 +192,5 @@ def _count_untraced(
 
 def _recorded_times(records: Records, database: StateDb) -> list[int]:
     """When the session last added a message."""
-    written = (parse_time(file.last_updated) for file in records.files)
-    seconds = [time.timestamp() for time in written if time]
-    seconds.append((records.row and database.last_message_time(records.row)) or 0)
-    return [int(each * clock.SECOND) for each in seconds]
+    written = [records.time_ns(parse_time(file.last_updated)) or 0 for file in records.files]
+    return [*written, int(((records.row and database.last_message_time(records.row)) or 0) * clock.SECOND)]
