@@ -20,7 +20,7 @@ from ruamel.yaml.scalarstring import SingleQuotedScalarString
 
 from hermes_tracing.config.reading import ConfigError, is_listed, parse_config, read_config_text, value_at
 from hermes_tracing.hermes.home import PLUGIN_NAME
-from hermes_tracing.util.files import staged
+from hermes_tracing.util.files import move_into_place, staged
 
 
 def enabled(text: str, endpoint: str | None = None) -> str:
@@ -61,7 +61,7 @@ def edit_config(home: Path, edit: Callable[[str], str]) -> bool:
             _copy_permissions(path, temporary)
             if read_config_text(home) != before:
                 raise ConfigError("another program has just changed it")
-            os.replace(temporary, path)
+            move_into_place(temporary, path)
     except OSError as error:
         raise ConfigError(f"it cannot be replaced ({error.strerror})") from error
     return True

@@ -58,6 +58,8 @@ class MetricsSender:
         self._connection, self._is_delta, _ = settings.metrics
         self._settings = settings
         self._resource = without_dropped(source.resource_for("agent"), settings)
+        # A back end that keys its series by the whole resource would start new ones at each upgrade.
+        self._resource.pop("telemetry.sdk.version", None)
         self._profile = {names.PROFILE: profile}
         self._lock = SenderLock(folder.path / "metrics.lock", self._connection.timeout)
         self._failure = FailureNote(folder, LAST_METRICS_FAILURE, self._connection)

@@ -5,7 +5,6 @@ Each job has its own thread, so an endpoint that hangs delays none of the others
 
 import os
 import random
-import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -26,6 +25,7 @@ from hermes_tracing.store.tables.span_rows import LAST_FAILURE
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.fork_gate import holding_forks
 from hermes_tracing.util.guard import guard, recovered, warn_once
+from hermes_tracing.util.text import shell_words
 
 if TYPE_CHECKING:
     from hermes_tracing.export.metrics import MetricsSender
@@ -51,7 +51,7 @@ class Worker:
         self._folder = folder
         self._settings = settings
         self._journal = journal
-        self._doctor = f"`hermes tracing doctor --home {shlex.quote(str(folder.path.parent))}`"
+        self._doctor = f"`hermes tracing doctor --home {shell_words(folder.home)}`"
         self._runs = RunWatch(folder, is_metered=bool(settings.metrics))
         self._deadline = 0.0
         self._clean_up_at = 0.0
@@ -108,7 +108,7 @@ class Worker:
 
     def _warn_of_unfinished_upgrade(self) -> None:
         if os.path.exists(self._folder.upgrading):
-            home = shlex.quote(str(self._folder.home))
+            home = shell_words(self._folder.home)
             warn_once(
                 f"upgrade {self._folder.path}",
                 f"{self._folder.store} needs an upgrade, which an earlier run was too short to finish. Spans "

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hermes_tracing.hermes.session_files import EVIDENCE_KEY, FileKeys, OldFile, version_of
 from hermes_tracing.model.lineage import Identity
-from hermes_tracing.util.files import staged
+from hermes_tracing.util.files import move_into_place, staged
 
 _USUAL_START = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{(\s*)"session_id"(\s*:\s*)"(?:[^"\\]|\\.)*"')
 _KEY = re.compile(r'[{,](\s*)("(?:[^"\\]|\\.)*")(\s*:\s*)')
@@ -38,7 +38,7 @@ def write_stamp(file: OldFile, identity: Identity, evidence: str) -> OldFile:
         # Hermes takes no lock on its files, so check for a change at the last possible moment.
         if version_of(path.stat()) != file.version:
             raise ChangedMeanwhileError
-        os.replace(temporary, path)
+        move_into_place(temporary, path)
     after = path.stat()
     is_still_ours = (after.st_size, after.st_mtime_ns) == (sum(map(len, chunks)), before.st_mtime_ns)
     stamp = FileKeys._make(keys.values())
