@@ -40,6 +40,9 @@ _RUNS = f"""
     SELECT cron_job, start_ns, {{status}}, last_turn_error, id FROM sessions INDEXED BY {{index}}
     WHERE cron_job IS NOT NULL AND type = 'cron' AND {{period}} AND {of_session("seq")} IS NULL
 """
+_IN_FAMILY = (
+    "EXISTS (SELECT 1 FROM sessions INDEXED BY sessions_by_family WHERE family_id = session AND {it})"
+)
 
 
 class JobRun(NamedTuple):
@@ -137,9 +140,7 @@ def runs_by_job(home: Home, filters: Filters) -> dict[str, list[JobRun]]:
         ),
         job=one_of(Sql("job_id"), home.job_ids(filters.jobs)) if filters.jobs else anything,
         outcome=one_of(Sql("outcome"), filters.statuses) if filters.statuses else anything,
-        session=anything
-        if of_sessions == Filters()
-        else Sql("session IN (SELECT family_id FROM sessions WHERE {it})", it=of_sessions.on_sessions(home)),
+        session=anything if of_sessions == Filters() else Sql(_IN_FAMILY, it=of_sessions.on_sessions(home)),
     )
     found = defaultdict(list)
     for job_id, start_ns, outcome, error_type, session_id in query.run(home.store):
