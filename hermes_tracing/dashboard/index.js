@@ -217,9 +217,10 @@
     body.addEventListener("click", (event) => {
       const link = event.target.closest("a");
       const href = link?.getAttribute("href") ?? "";
-      if (!href.startsWith("?") || event.ctrlKey || event.metaKey || event.shiftKey) return;
+      if (!/^[?#]/.test(href) || event.ctrlKey || event.metaKey || event.shiftKey) return;
       event.preventDefault();
-      go(href);
+      // The browser does not look for a fragment inside a shadow root.
+      go(href.startsWith("#") ? location.search + href : href);
     });
     body.addEventListener("submit", (event) => {
       event.preventDefault();

@@ -55,7 +55,7 @@ class Crawl:
             self._forms(page)
             for link in page.select("a[href]:not([target])"):
                 query, _, fragment = link["href"].partition("#")
-                target = self.page(query)
+                target = self.page(query) if query else page
                 assert not fragment or target.find(id=fragment), link
                 self._compare(link, target, target.select_one(".marked"))
                 is_same_profile = not link.find_parent(attrs={"aria-label": "Profiles"})
@@ -119,12 +119,16 @@ def _figures(link, target, place):
     number = int(match[0].replace(",", "")) if (match := re.search(r"\d[\d,]*", label)) else None
     row, card = link.find_parent("li"), link.find_parent(class_="card")
     measure = card and card.h2 and _MEASURES.get(text(card.h2).partition(" per ")[0])
+    if href.startswith("#v-"):
+        return "version", href[3:], text(target.find(id=href[1:]).code)
+    if skill := link.find_parent("tr", attrs={"data-skill": True}):
+        return "skill", int(text(skill.select("td")[1])), len(target.select("[data-version]"))
     if "title" in classes and row.has_attr("data-job"):
         return "job", row["data-runs"], target.select_one("[data-job]")["data-runs"]
     if "title" in classes:
         shown = row.select_one(".part-of") or row.select_one(".cost, .own")
         return "row", _spend(shown), _spend(target.select_one("[data-figure=cost]"))
-    if measure:
+    if measure and "session-link" not in classes:
         if "column" in classes:
             clicked = link["aria-label"].splitlines()[0].rpartition(": ")[2]
         else:

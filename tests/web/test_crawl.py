@@ -14,6 +14,8 @@ KINDS = {
         "form",
         "row",
         "job",
+        "skill",
+        "version",
         "turn",
         "action",
         "spend",

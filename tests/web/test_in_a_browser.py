@@ -4,6 +4,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
+from tests.support.product import story
 from tests.web.conftest import Site
 from tests.web.real_home import TITLE
 
@@ -35,7 +36,7 @@ def views(command, talk):
         {"session": talk, "tab": "transcript"},
         {"view": "changes"},
         {"view": "actions"},
-        {"view": "skills"},
+        {"view": "skills", "skill": story.SKILL},
         {"profile": "old"},
         {"profile": "empty"},
         {"since": "soon"},
