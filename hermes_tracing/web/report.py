@@ -18,7 +18,9 @@ from hermes_tracing.web.views import family, session
 def report(history: History, of: SessionView, *, has_content: bool) -> str:
     members = families.members(history, of.family_id)
     reader = Reader(history, ReportAddress(member.session.id for member in members), has_content)
-    everyone = details_of_family(history, members)
+    everyone = list(details_of_family(history, members))
+    # Before any title, which may repeat a secret that only a transcript gives away.
+    transcripts = [session.transcript(reader, each) for each in everyone]
     values = family.family_of(reader, members, of.id)
     body = render(
         "report",
@@ -28,9 +30,8 @@ def report(history: History, of: SessionView, *, has_content: bool) -> str:
         zone=time.strftime("%Z"),
         address=reader.address,
         sessions=(
-            session.head_of(reader, each)
-            | {"calls": session.calls(reader, each), "transcript": session.transcript(reader, each)}
-            for each in everyone
+            session.head_of(reader, each) | {"calls": session.calls(reader, each), "transcript": transcript}
+            for each, transcript in zip(everyone, transcripts, strict=True)
         ),
         changes=list(changes.changes([history], Filters(family_id=of.family_id), with_diffs=has_content)),
         **values,

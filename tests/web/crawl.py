@@ -151,7 +151,8 @@ def _figures(link, target, place):
         return "edit", True, label.lower() in [text(each).lower() for each in target.select(".change h2")]
     if bar := link.select_one(".bar:not(.estimated)") if "&time=" in href else None:
         return "turn", text(bar).partition(",")[0], text(place.time)
-    if "&time=" in href and link.find_parent("tr"):
+    # The calls in an old file have no times, by which an action could be found among them.
+    if "&time=" in href and link.find_parent("tr") and not link.find_parent("tr").select(".reconstructed"):
         return "action", text(link.find_parent("tr").select_one(".tool")), text(place.select_one(".tool"))
     if "child=" in href or href.endswith("-start"):
         return "start", "started", text(place).split(" ")[0]

@@ -62,7 +62,8 @@ def _at_the_prompt(scene):
             *fill_the_context(8)[:-1],
         ],
         "review of first": [
-            call("skill_manage", action="create", name=story.SKILL, content=story.SKILL_TEXT + REVIEW_WORDS)
+            call("skill_manage", action="create", name=story.SKILL, content=story.SKILL_TEXT),
+            Reply(REVIEW_WORDS),
         ],
         "second": [call("skill_view", name=story.SKILL)],
         "refused": [Reply("No such key.", status=401)],

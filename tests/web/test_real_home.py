@@ -97,7 +97,7 @@ def test_the_search_takes_what_show_takes(view, command, talk):
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        ("regretted LOGISTICS harbour", [("user", "cli")]),
+        ("LOGISTICS harbour", [("compression_split", "cli"), ("user", "cli")]),
         ("harbour zeppelins", []),
         ("zeppelins rehearse", [("review_agent", "cli")]),
         ('"zeppelins rehearse"', []),
@@ -221,7 +221,9 @@ def test_a_deleted_conversation_shows_no_content(view, copy, talk, tmp_path):
     for page in (*shown, parse((tmp_path / "report.html").read_text())):
         assert "no longer has this conversation" in page.text
         assert [
-            each for each in ("<<first>>", "notes.txt", "zeppelins", "Download") if each in page.text
+            each
+            for each in ("<<first>>", "notes.txt", "zeppelins", "Tag the commit", "Download")
+            if each in page.text
         ] == []
     assert copy.ids("--search", "zeppelins OR regretted") == []
     assert pages.answer(copy.path, Address([("session", own), ("download", "1")])).status == 404

@@ -66,10 +66,9 @@ class ShownEntry(NamedTuple):
 def session(reader: Reader) -> dict[str, Any]:
     found = details(reader.history, reader.session(reader.address.get("session") or ""))
     tab = "transcript" if reader.address.get("tab") == "transcript" else "calls"
-    return head_of(reader, found) | {
-        "tab": tab,
-        tab: (transcript if tab == "transcript" else calls)(reader, found),
-    }
+    # Before the title, which may repeat a secret that only the transcript gives away.
+    shown = (transcript if tab == "transcript" else calls)(reader, found)
+    return head_of(reader, found) | {"tab": tab, tab: shown}
 
 
 def head_of(reader: Reader, found: Details) -> dict[str, Any]:
