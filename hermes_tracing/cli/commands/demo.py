@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import os
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -25,7 +24,7 @@ from hermes_tracing.model.lineage import Identity, SessionType
 from hermes_tracing.recording.collect import collect
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.util.folder import Folder
-from hermes_tracing.util.text import printable
+from hermes_tracing.util.text import printable, shell_words
 
 _PACE_SECONDS = 0.25
 _HEAD_LINES = 9
@@ -56,7 +55,7 @@ def run(options: argparse.Namespace) -> int:
     if missing := [kind for kind in SessionType if kind not in by_type]:
         raise CommandError(
             f"Hermes ran, but no session of these types was traced: {', '.join(missing)}. "
-            f"Try: {program()} doctor --home {shlex.quote(str(home))}"
+            f"Try: {program()} doctor --home {shell_words(home)}"
         )
     review = by_type[SessionType.REVIEW_AGENT]
 
@@ -73,7 +72,7 @@ def run(options: argparse.Namespace) -> int:
     say()
     if options.ui:
         return ui.serve_home(home, query=f"family={review.root_id}&")
-    say(f"To see it all on a web page: {program()} ui --home {shlex.quote(str(home))}")
+    say(f"To see it all on a web page: {program()} ui --home {shell_words(home)}")
     return 0
 
 
@@ -134,7 +133,7 @@ def _suggest(home: Path, review: Identity) -> None:
         f"skills {story.SKILL} --job {story.JOB}",
         "usage --by job",
     ):
-        say(f"  {program()} {arguments} --home {shlex.quote(str(home))}")
+        say(f"  {program()} {arguments} --home {shell_words(home)}")
 
 
 def _send(home: Path, settings: Settings, review: Identity) -> None:
@@ -142,6 +141,6 @@ def _send(home: Path, settings: Settings, review: Identity) -> None:
     say()
     if report.problem or report.refused or report.rejected:
         problem = report.problem or "the endpoint refused some spans."
-        raise CommandError(f"{problem} To try again: {program()} export --home {shlex.quote(str(home))}")
+        raise CommandError(f"{problem} To try again: {program()} export --home {shell_words(home)}")
     say(f"Sent {report.sent} spans to {printable(settings.endpoint or '')}")
     say(f"In Jaeger: {settings.trace_url(review.trace_id)}")
