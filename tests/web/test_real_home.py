@@ -10,6 +10,8 @@ import pytest
 from hermes_tracing.web import pages
 from hermes_tracing.web.address import Address
 from tests.history.homes import Home, turn
+from tests.reading.traced import Traced
+from tests.reading.traced import chat as model_call
 from tests.support.product import installation, story
 from tests.web.crawl import figure, parse, submitted, text
 from tests.web.real_home import MONTHS, OLD_GOAL, OLD_PROMPT, TITLE
@@ -227,6 +229,17 @@ def test_a_deleted_conversation_shows_no_content(view, copy, talk, tmp_path):
         ] == []
     assert copy.ids("--search", "zeppelins OR regretted") == []
     assert pages.answer(copy.path, Address([("session", own), ("download", "1")])).status == 404
+
+
+def test_a_killed_session_is_marked_and_a_crowd_of_children_has_only_dots(view, tmp_path, capsys):
+    traced = Traced(Home(tmp_path, capsys))
+    parent = traced.session("parent", 0)
+    traced.turn(parent, 0, model_call(), error="process_ended")
+    for count, lines in ((range(12), 12), (range(12, 13), 0)):
+        for number in count:
+            traced.turn(traced.session(f"child-{number}", number, "subagent", parent), number, model_call())
+        assert len(view(tmp_path, family="parent").select(".start line")) == lines
+    assert texts(view(tmp_path), "[data-family] .chip") == ["1 interrupted"]
 
 
 def test_a_secret_that_one_message_gives_away_is_hidden_in_all(view, tmp_path, capsys):

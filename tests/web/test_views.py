@@ -124,7 +124,7 @@ def test_a_transcript_folds_replays_links_children_and_masks_secrets(site):
     page = site.open(session="review", tab="transcript")
     expect(page.locator(".transcript")).not_to_contain_text("Move the orders")
     page.get_by_role("link", name="Unfold").click()
-    expect(page.locator(".transcript")).to_contain_text("Go ahead. The key is sk-")
+    expect(page.locator(".transcript")).to_contain_text("Go ahead. The key is ")
     assert SECRET not in page.locator("#main").inner_html()
 
     page = site.open(session="orders", tab="transcript")
@@ -219,4 +219,4 @@ def test_an_empty_home_with_tracing_off_says_what_to_do(site):
     (site.hermes.home / "profiles" / "new" / "config.yaml").write_text("{}")
     main = site.open("new").locator("#main")
     expect(main).to_contain_text("No sessions yet")
-    expect(main).to_contain_text(re.compile("Tracing is off in this profile.* enable"))
+    expect(main).to_contain_text(re.compile("Tracing is off in this profile.* enable", re.DOTALL))
