@@ -82,8 +82,6 @@
     });
   }
 
-  const showMarked = (root) => root.querySelector(".marked")?.scrollIntoView({ block: "center" });
-
   // The history's entry keeps what was open and how far the page was scrolled, for the Back button.
   function keepPlace(root, scroller) {
     const open = [...root.querySelectorAll("details[id][open]")].map((each) => each.id);
@@ -104,7 +102,9 @@
     addMenuClosing(document);
     addEventListener("beforeunload", () => keepPlace(document, document.scrollingElement));
     addEventListener("pageshow", (event) => event.persisted && [...document.forms].forEach((form) => form.reset()));
-    if (!returnToPlace(document, document.scrollingElement) && !location.hash) showMarked(document);
+    if (!returnToPlace(document, document.scrollingElement) && !location.hash) {
+      document.querySelector(".marked")?.scrollIntoView({ block: "center" });
+    }
     keepLive(document, async (query) => (await fetch(query)).text());
   }
 
@@ -140,6 +140,13 @@
       return element ?? document.scrollingElement;
     }
 
+    // scrollIntoView would also move Hermes's own frame, which has no scroll bar to bring it back.
+    function scrollTo(target) {
+      const frame = scroller();
+      frame.scrollTop = 0;
+      if (target) frame.scrollTop = target.getBoundingClientRect().top - innerHeight / 2;
+    }
+
     function showFailure(error) {
       const message = document.createElement("p");
       const retry = document.createElement("button");
@@ -165,9 +172,7 @@
         body.replaceChildren(parse(page.html));
         if (hadFocus) root.getElementById("main").focus({ preventScroll: true });
         if (!returnToPlace(root, scroller())) {
-          const target = root.getElementById(location.hash.slice(1));
-          (target ?? host).scrollIntoView({ block: "start" });
-          if (!target) showMarked(root);
+          scrollTo(root.getElementById(location.hash.slice(1)) ?? root.querySelector(".marked"));
         }
       } catch (error) {
         showFailure(error);

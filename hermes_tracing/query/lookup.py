@@ -16,6 +16,7 @@ from hermes_tracing.query.sql import Sql
 
 _CANDIDATES_SHOWN = 5
 _SUGGESTIONS = 3
+_RECENT = 1000
 
 
 class NotFoundError(Exception):
@@ -90,12 +91,18 @@ class Unmatched(NamedTuple):
     nearest: list[str]
 
 
-def known_values(home: Home, name: str) -> list[Named]:
+def known_values(home: Home, name: str, *, only_recent: bool = False) -> list[Named]:
     """What the filter of that name can match in this home. It must be one that takes a name."""
+    among = f"(SELECT * FROM sessions ORDER BY active_ns DESC LIMIT {_RECENT})" if only_recent else "sessions"
     if name in ("person", "job"):
-        return search.people(home) if name == "person" else search.jobs(home)
-    skills = "(SELECT skill FROM edits UNION SELECT skill FROM skill_loads)"
-    table = {"platform": "sessions", "tool": "tool_uses", "skill": skills}[name]
+        return search.people(home, among) if name == "person" else search.jobs(home, among)
+    theirs = f"session_id IN (SELECT id FROM {among})" if only_recent else "TRUE"
+    loads = f"(SELECT skill FROM skill_loads ORDER BY start_ns DESC LIMIT {_RECENT if only_recent else -1})"
+    table = {
+        "platform": among,
+        "tool": f"(SELECT tool FROM tool_uses WHERE {theirs})",
+        "skill": f"(SELECT skill FROM edits WHERE {theirs} UNION SELECT skill FROM {loads})",
+    }[name]
     query = f"SELECT DISTINCT {name} FROM {table} WHERE {name} > '' ORDER BY 1"
     return [Named(value, None) for (value,) in home.store.execute(query)]
 

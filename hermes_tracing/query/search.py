@@ -54,15 +54,17 @@ def ids_named(home: Home, given: str) -> list[str]:
     return []
 
 
-def people(home: Home) -> list[Named]:
-    query = """SELECT id FROM people UNION SELECT person FROM sessions WHERE person IS NOT NULL
-               UNION SELECT person FROM usage WHERE person != ''"""
+def people(home: Home, among: str = "sessions") -> list[Named]:
+    """``among`` may be a subquery, which spares reading every session."""
+    query = f"SELECT id FROM people UNION SELECT person FROM {among} WHERE person IS NOT NULL"
+    if among == "sessions":  # Someone without a name may have spoken only in another person's chat.
+        query += " UNION SELECT person FROM usage WHERE person != ''"
     return [person for (each,) in home.store.execute(query).fetchall() if (person := home.person(each))]
 
 
-def jobs(home: Home) -> list[Named]:
+def jobs(home: Home, among: str = "sessions") -> list[Named]:
     """Including those that have been deleted since they ran."""
-    ran = home.store.execute("SELECT DISTINCT cron_job FROM sessions WHERE cron_job IS NOT NULL")
+    ran = home.store.execute(f"SELECT DISTINCT cron_job FROM {among} WHERE cron_job IS NOT NULL")
     return [job for each in sorted({*home.jobs, *(each for (each,) in ran)}) if (job := home.job(each))]
 
 

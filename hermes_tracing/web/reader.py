@@ -52,12 +52,12 @@ class Reader:
         return self.has_content and not self.history.why_hidden(session.id)
 
     def suggestions(self) -> dict[str, list[str]]:
-        """For the form: by filter, the names that it can match."""
+        """For the form: by filter, the names that it can match among the latest sessions."""
         named = (each.name for each in FILTERS.values() if each.takes_a_name)
         return {
             name: sorted({self.label(each.name) or each.id for each in known[:_MOST_SUGGESTIONS]})
             for name in named
-            if (known := lookup.known_values(self.history, name))
+            if (known := lookup.known_values(self.history, name, only_recent=True))
         }
 
     def label(self, text: str | None) -> str:

@@ -15,7 +15,7 @@ _FOLDED_SHARE = 0.1
 _FOLD_WIDTH = 4
 _ALL_FOLDS_WIDTH = 36
 # The room that one character of a label takes when the axis is at its narrowest.
-_CHARACTER_WIDTH = 2.0
+_CHARACTER_WIDTH = 2.2
 _TICK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 10_800, 21_600, 43_200, 86_400)
 _TICKS = 6
 

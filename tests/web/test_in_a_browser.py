@@ -117,6 +117,9 @@ def test_back_returns_to_the_place(site, talk):
     page.go_back()
     expect(link).to_be_in_viewport()
     expect(result).to_have_attribute("open", "")
+    link.click()
+    page.locator(".chain a").click()
+    expect(page.locator(".started .marked")).to_be_in_viewport()
 
 
 def test_back_leaves_no_unseen_filter(site):
