@@ -318,7 +318,7 @@ def test_any_title_or_name_stays_text_and_fits_80_columns_beside_whole_ids(home,
     for command in ("list", "tree"):
         assert {job, id_at(1)} <= set(home.run(command).out.split())
     assert home.json("show", job)["title"] == home.json("show", job)["job_name"] == name
-    assert home.ids("--search", name[:5].upper()) == [id_at(2), job]
+    assert home.ids("--search", name[:5].upper()) == [id_at(2), id_at(1), job]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
