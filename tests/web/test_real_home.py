@@ -9,7 +9,7 @@ import pytest
 
 from hermes_tracing.web import pages
 from hermes_tracing.web.address import Address
-from tests.history.homes import Home, turn
+from tests.history.homes import SUMMARY, Home, turn
 from tests.reading.traced import Traced
 from tests.reading.traced import chat as model_call
 from tests.support.product import installation, story
@@ -240,6 +240,14 @@ def test_a_killed_session_is_marked_and_a_crowd_of_children_has_only_dots(view, 
             traced.turn(traced.session(f"child-{number}", number, "subagent", parent), number, model_call())
         assert len(view(tmp_path, family="parent").select(".start line")) == lines
     assert texts(view(tmp_path), "[data-family] .chip") == ["1 interrupted"]
+
+
+def test_a_prompt_that_is_typed_again_after_a_compaction_is_shown(view, tmp_path, capsys):
+    home, kept = Home(tmp_path, capsys), turn("go on")
+    before = [each | {"old": 1} for each in (*turn("continue"), *kept)]
+    session = home.row(0, [*before, SUMMARY, *kept, *turn("continue")])
+    prompts = texts(view(tmp_path, session=session, tab="transcript"), ".from-user pre")
+    assert prompts == ["continue", "go on", "continue"]
 
 
 def test_a_secret_that_one_message_gives_away_is_hidden_in_all(view, tmp_path, capsys):
