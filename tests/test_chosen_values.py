@@ -59,7 +59,7 @@ def run(tmp_path_factory):
         Receiver() as receiver,
         Hermes(tmp_path_factory.mktemp("chosen"), model.url) as hermes,
     ):
-        hermes.configure(tracing={"endpoint": receiver.url, "metrics": True})
+        hermes.configure(tracing={"endpoint": receiver.url, "metrics": True}, approvals={"mode": "off"})
         code = f"""
             agent = new_agent(enabled_toolsets=["skills", "memory", "file", "terminal", "cronjob"])
             for prompt in {[*SECRETS, WORD]}:

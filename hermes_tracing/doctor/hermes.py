@@ -105,7 +105,7 @@ def _load_failure(home: Path, failure: LoadFailure, detail: str) -> Finding:
 
 
 def _attached(result: ProbeResult) -> Iterator[Finding]:
-    if hooks := [hook.name for hook in result.hooks if hook.attached]:
+    if hooks := list(dict.fromkeys(hook.name for hook in result.hooks if hook.attached)):
         yield ok("hooks", f"Registered: {', '.join(hooks)}.", hooks)
     wrapped = [method for method in result.methods if method.attached]
     if methods := [method.name for method in wrapped if not method.waits]:

@@ -75,7 +75,7 @@ def examples():
 
 
 def test_the_documented_loop_runs_without_hermes(scene):
-    scene.hermes.run(sys.executable, "-c", WITHOUT_HERMES + examples()[1])
+    scene.hermes.run(sys.executable, "-c", WITHOUT_HERMES + examples()[2])
     scene.hermes.deliver()
 
     assert outline(scene.spans) == [

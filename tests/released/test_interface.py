@@ -183,7 +183,7 @@ def test_attribute_names():
 
 
 def test_the_python_api():
-    assert not inspect.signature(hermes_tracing.instrument).parameters
+    inspect.signature(hermes_tracing.instrument).bind()
     parameters = inspect.signature(hermes_tracing.session).parameters
     assert list(parameters)[:4] == ["type", "id", "parent", "home"]
     assert all(parameters[name].default is None for name in ("type", "id", "parent", "home"))

@@ -76,4 +76,4 @@ def test_an_environment_that_hermes_manages_is_not_changed_by_hand(monkeypatch, 
 def test_the_command_installs_the_versions_that_the_package_requires():
     required = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     suggested = {word for word in shlex.split(install_command()) if word.startswith("opentelemetry")}
-    assert suggested and suggested <= set(required)
+    assert suggested and suggested <= {each.partition(";")[0] for each in required}

@@ -52,7 +52,7 @@ def test_it_first_collects_what_a_killed_process_left(home, receiver, to_file):
 def test_with_no_endpoint_it_says_what_to_do(home, receiver, monkeypatch):
     said = home.run("export", code=1).err
     assert "no endpoint is set" in said
-    assert f"enable --endpoint http://localhost:4318 --home '{home.path}'" in said
+    assert f"enable --endpoint http://127.0.0.1:4318 --home '{home.path}'" in said
     home.configure(endpoint="localhost")
     assert "tracing.endpoint is ignored" in home.run("export", code=1).err
     home.configure(endpoint=receiver.url)

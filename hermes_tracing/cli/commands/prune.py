@@ -29,7 +29,9 @@ def run(options: argparse.Namespace) -> int:
         # Before the files go, because their marks show which conversations Hermes once had.
         with refresh(home, progress) as history:
             if history.incomplete:
-                problems.append(f"{history.incomplete}. Stored content and diffs stay.")
+                # Another user may still list the files.
+                report = problems.append if options.write else complain
+                report(f"{history.incomplete.rstrip('.')}. Stored content and diffs stay.")
             else:
                 what, affected, of_deleted = forgetting.of_deleted_conversations(history)
                 spans, diffs = len(affected), diffs | dict.fromkeys(of_deleted, pruning.DELETED)
