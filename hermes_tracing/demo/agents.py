@@ -27,7 +27,9 @@ def new_agent(**options: Any) -> Any:
         "enabled_toolsets": ["file", "todo", "memory", "skills", "delegation"],
         "session_db": SessionDB(),
     }
-    return AIAgent(**defaults | options)
+    agent = AIAgent(**defaults | options)
+    agent.tool_delay = 0  # Some releases pause for a second between the calls of one reply.
+    return agent
 
 
 def wait_for_background_agents() -> None:

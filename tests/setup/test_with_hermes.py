@@ -87,7 +87,7 @@ def test_a_suggested_command_can_be_pasted_and_acts_on_the_same_profile(hermes, 
     (work / "config.yaml").write_text("plugins: {enabled: [hermes-tracing]}")
     hermes.env |= {"PATH": str(hermes.workdir), "OTEL_EXPORTER_OTLP_ENDPOINT": ""}
     said = hermes.cli("-p", "work", "tracing", "enable").stdout
-    suggested = re.search("To send them: `(.*)`", said)[1].replace("http://localhost:4318", receiver.url)
+    suggested = re.search("To send them: `(.*)`", said)[1].replace("http://127.0.0.1:4318", receiver.url)
     hermes.run(*shlex.split(suggested))
     assert receiver.url in (work / "config.yaml").read_text()
     assert receiver.url not in (hermes.home / "config.yaml").read_text()

@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
     environ = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
     settings = read_settings({"endpoint": options.endpoint}, environ)
     if settings.problems:
-        raise UsageError("--endpoint must be a URL such as http://localhost:4318.")
+        raise UsageError("--endpoint must be a URL such as http://127.0.0.1:4318.")
     if not hermes_is_importable():
         raise CommandError("the demo needs Hermes in this Python environment: pip install hermes-agent")
     if settings.endpoint and missing_packages(settings):

@@ -3,7 +3,6 @@
 import argparse
 import os
 import secrets
-import shlex
 import socket
 import sys
 import threading
@@ -17,6 +16,7 @@ from hermes_tracing.cli.main import CommandError
 from hermes_tracing.cli.render.output import say
 from hermes_tracing.cli.render.progress import progress
 from hermes_tracing.history.refresh import refresh
+from hermes_tracing.util.text import shell_words
 
 # Hermes has these from 0.16.
 _REQUIREMENTS = {"fastapi": "fastapi>=0.104,<1", "uvicorn": "uvicorn>=0.24,<1"}
@@ -36,7 +36,7 @@ def require_server() -> None:
             if find_spec("pip")
             else ["uv", "pip", "install", "--python", python]
         )
-        command = shlex.join([*installer, *(_REQUIREMENTS[name] for name in missing)])
+        command = shell_words(*installer, *(_REQUIREMENTS[name] for name in missing))
         raise CommandError(f"the web page needs {' and '.join(missing)}. Run `{command}`.")
 
 
