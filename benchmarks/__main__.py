@@ -1,4 +1,4 @@
-"""`make bench`. docs/benchmarks.md has the figures and explains the method."""
+"""`make bench`. docs/internals/benchmarks.md has the figures and explains the method."""
 
 import argparse
 from collections.abc import Callable, Iterable

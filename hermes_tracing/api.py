@@ -1,4 +1,4 @@
-"""The public Python API. docs/python.md has examples."""
+"""The public Python API. docs/reference/python.md has examples."""
 
 import os
 import time

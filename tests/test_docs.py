@@ -12,7 +12,7 @@ from hermes_tracing.config.table import REFERENCE
 from hermes_tracing.model import metrics, names
 from tests.support.hermes import ROOT
 
-PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")])
+PAGES = sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
 # These mean the same for every command that has them, and are described once.
 SHARED_OPTIONS = {"-h", "--help", "--home", "--json"}
 
@@ -23,7 +23,7 @@ def quoted(text):
 
 def test_every_attribute_is_in_the_reference_and_no_other():
     in_code = {value for name, value in vars(names).items() if name.isupper() and "." in value}
-    page = quoted((ROOT / "docs" / "spans.md").read_text())
+    page = quoted((ROOT / "docs/reference/spans.md").read_text())
     pattern = r"(session|hermes|gen_ai|server|error|user)(\.[a-z_]+)+"
     assert {word for word in page if re.fullmatch(pattern, word)} == in_code
 
@@ -31,7 +31,7 @@ def test_every_attribute_is_in_the_reference_and_no_other():
 def test_every_metric_is_in_the_reference_and_no_other():
     rows = re.findall(
         r"^\| `([a-z_.]+)` \| (Counter|Histogram|Gauge)",
-        (ROOT / "docs" / "metrics.md").read_text(),
+        (ROOT / "docs/reference/metrics.md").read_text(),
         re.MULTILINE,
     )
     assert dict(rows) == {name: metric.kind.name.title() for name, metric in metrics.BY_NAME.items()}
@@ -47,12 +47,12 @@ def test_every_setting_and_variable_is_in_the_reference_and_no_other():
 
     settings.read_settings(Recording(), Recording())
     asked = {re.sub("_OTLP_(TRACES|METRICS)_(?!TEMPORALITY)", "_OTLP_", name) for name in asked}
-    page = (ROOT / "docs" / "settings.md").read_text()
+    page = (ROOT / "docs/reference/settings.md").read_text()
     rows = re.findall(r"^\|(?: `([a-z_]+)`)? \|(?: `(OTEL_\w+)` \|)?", page, re.MULTILINE)
     assert {name for row in rows for name in row if name} == asked
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_every_yaml_example_is_read_without_a_problem(page):
     for example in re.findall(r"^ *```ya?ml\n(.*?)^ *```", page.read_text(), re.MULTILINE | re.DOTALL):
         config = parse_config(REFERENCE.sub("value", example))
@@ -60,7 +60,7 @@ def test_every_yaml_example_is_read_without_a_problem(page):
 
 
 def test_every_module_that_the_architecture_names_exists():
-    named = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs" / "architecture.md").read_text())
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/internals/architecture.md").read_text())
     assert named
     assert [
         each for each in named if not ((ROOT / "hermes_tracing" / each).exists() or (ROOT / each).exists())
@@ -105,7 +105,7 @@ def test_examples_use_only_options_that_their_command_has(name):
     assert options_in(" ".join(examples_of(name))) - commands()[name] == set()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
@@ -113,3 +113,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in headings]
+
+
+def test_the_manual_stays_short():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    assert sum(len(page.read_text().split()) for page in pages) <= 14_000

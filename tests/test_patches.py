@@ -69,8 +69,8 @@ report(legacy=[name for name in sys.modules if "capture.legacy" in name])
 
 
 def test_the_docs_list_exactly_the_patches_and_hooks_in_the_registry():
-    page = (ROOT / "docs" / "hermes.md").read_text()
-    section = page.partition("\n## What the plugin patches\n")[2].partition("\n## ")[0]
+    page = (ROOT / "docs/internals/patches.md").read_text()
+    section = page.partition("\n## ")[0]
     first_cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
     documented = [label for cell in first_cells for label in re.findall(r"`(.+?)`", cell)]
     hooks = {hook.name for hook in (*registry.HOOKS, *registry.RECENT_HOOKS, *legacy.HOOKS)}

@@ -1,4 +1,4 @@
-"""Gather every patch and hook, and attach them to a running Hermes. docs/hermes.md lists them for users.
+"""Gather every patch and hook, and attach them to a running Hermes. docs/internals/patches.md lists them.
 
 Each is declared beside its observer. We detect what a release can do, and never read its version number.
 """

@@ -1,4 +1,4 @@
-"""Every setting, with its default and the places that it is read from. docs/settings.md describes each."""
+"""Every setting, with its default and where it is read from. docs/reference/settings.md describes each."""
 
 import socket
 from collections.abc import Mapping

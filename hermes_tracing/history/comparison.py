@@ -1,6 +1,6 @@
 """Compare what we traced with Hermes's own records, to notice a Hermes that has changed under us.
 
-A comparison is made only where a difference proves a fault. docs/hermes.md lists what that leaves out.
+A comparison is made only where a difference proves a fault. docs/reference/hermes.md says where.
 """
 
 from collections.abc import Iterator, Sequence

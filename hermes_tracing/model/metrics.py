@@ -1,4 +1,4 @@
-"""The metrics that we send. docs/metrics.md describes each one.
+"""The metrics that we send. docs/reference/metrics.md describes each one.
 
 The ``gen_ai.*`` names and buckets follow https://github.com/open-telemetry/semantic-conventions-genai.
 """

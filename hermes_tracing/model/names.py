@@ -1,4 +1,4 @@
-"""Span attribute names and their fixed values. docs/spans.md describes each one.
+"""Span attribute names and their fixed values. docs/reference/spans.md describes each one.
 
 The ``gen_ai.*`` names follow https://opentelemetry.io/docs/specs/semconv/gen-ai/.
 """

@@ -71,7 +71,9 @@ entered.copy().run(moved.__exit__, None, None, None)
 
 
 def examples():
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text("utf-8"), re.DOTALL)
+    return re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text("utf-8"), re.DOTALL
+    )
 
 
 def test_the_documented_loop_runs_without_hermes(scene):

@@ -58,7 +58,8 @@ def counted_runs(scene):
 
 
 def schedule_the_documented_check(hermes):
-    script, command = re.findall(r"```\w+\n(.*?)```", (ROOT / "docs" / "jobs.md").read_text(), re.DOTALL)
+    section = (ROOT / "docs/spend.md").read_text().partition("### Hear about")[2].partition("\n## ")[0]
+    script, command = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
     (hermes.home / "scripts" / "check-jobs.sh").write_text(script)
     hermes.cli(*shlex.split(command.replace("telegram", "'irc:#room'"))[1:])
 

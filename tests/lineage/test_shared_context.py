@@ -104,7 +104,7 @@ def test_requests_to_the_model_are_made_under_their_turn(shared):
 
 
 def test_the_example_in_the_docs_gives_the_tree_that_they_show(scene):
-    section = (ROOT / "docs" / "python.md").read_text().partition("## Joining your own traces")[2]
+    section = (ROOT / "docs/reference/python.md").read_text().partition("## Joining your own traces")[2]
     _, code, tree = re.findall(r"```\w*\n(.*?)```", section, re.DOTALL)[:3]
     _run(scene, code)
     assert outline(scene.spans) == tree.splitlines()

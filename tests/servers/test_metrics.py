@@ -94,7 +94,9 @@ def test_totals_equal_the_providers_whatever_happens_and_a_first_failure_alerts(
     assert (alert["alertname"], alert["hermes_cron_job_id"]) == ("HermesCronJobFailed", jobs["Fail"])
     assert alert["hermes_profile"] == "default" and alert["host_name"]
 
-    queries = re.findall(r"```promql\n(.*?)```", (PROJECT / "docs" / "metrics.md").read_text(), re.DOTALL)
+    queries = re.findall(
+        r"```promql\n(.*?)```", (PROJECT / "docs/reference/metrics.md").read_text(), re.DOTALL
+    )
     by_type, by_job, tokens = map(prometheus.query, queries)
     assert {labels["session_type"]: cost for labels, cost in by_type} == pytest.approx(usage, abs=1e-6)
     assert by_job == [({"hermes_cron_job_id": jobs["Work"]}, pytest.approx(usage["cron"], abs=1e-6))]

@@ -1,4 +1,4 @@
-"""What trajectory files say about a session where state.db is silent. docs/history.md lists these rules."""
+"""What trajectory files say about a session where state.db is silent. See docs/internals/history.md."""
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, timedelta
