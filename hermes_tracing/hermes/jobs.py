@@ -11,9 +11,17 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hermes_tracing.model import names, runs
-from hermes_tracing.model.outcome import TIMED_OUT, Outcome
-from hermes_tracing.model.runs import Run
+from hermes_tracing.model import names
+from hermes_tracing.model.outcome import (
+    BLOCKED,
+    DELIVERY_FAILED,
+    NOT_STARTED,
+    RUN_FAILED,
+    SCRIPT_FAILED,
+    TIMED_OUT,
+    Outcome,
+    Run,
+)
 from hermes_tracing.model.values import clean_text
 
 _JOBS, _LEDGER = "jobs.json", "executions.db"
@@ -22,8 +30,8 @@ _ATTEMPTS = 3
 # Hermes records a failure only in words. The rest of a message may quote anything, so only its start counts.
 _ERROR_TYPES = {
     TIMED_OUT: re.compile(r"TimeoutError|Script timed out"),
-    runs.SCRIPT_FAILED: re.compile(r"Script "),
-    runs.BLOCKED: re.compile(r"\[blocked_config"),
+    SCRIPT_FAILED: re.compile(r"Script "),
+    BLOCKED: re.compile(r"\[blocked_config"),
     names.INTERRUPTED: re.compile(r"Interrupted by"),
 }
 _HTTP_STATUS = re.compile(r"(?:\w+: )?(?:HTTP|Error code:) ([45]\d\d)\b")
@@ -61,11 +69,11 @@ def read_runs(home: Path) -> list[Run]:
     if rows is None:
         return last_runs
     # 0.19 notes a failed delivery only in jobs.json, and no release keeps its message anywhere else.
-    undelivered = {run.job_id: run for run in last_runs if run.error_type == runs.DELIVERY_FAILED}
+    undelivered = {run.job_id: run for run in last_runs if run.error_type == DELIVERY_FAILED}
     found = []
     for run in filter(None, map(_run, rows)):
         last = undelivered.get(run.job_id)
-        has_completed = run.error_type in (None, runs.DELIVERY_FAILED)
+        has_completed = run.error_type in (None, DELIVERY_FAILED)
         is_last = last and has_completed and run.start_ns <= last.end_ns <= run.end_ns
         found.append(last._replace(start_ns=run.start_ns, end_ns=run.end_ns) if last and is_last else run)
     return found
@@ -112,12 +120,12 @@ def _run(row: dict[str, Any]) -> Run | None:
     run = Run(clean_text(str(row["job_id"])), start_ns, end_ns, Outcome.FAILED, None, message)
     match row.get("status"):
         case "unknown":  # The process that ran it has gone.
-            error_type = names.PROCESS_ENDED if started_ns else runs.NOT_STARTED
+            error_type = names.PROCESS_ENDED if started_ns else NOT_STARTED
             return run._replace(outcome=Outcome.INTERRUPTED, error_type=error_type)
         case "failed":
-            return run._replace(error_type=_error_type(message) if started_ns else runs.NOT_STARTED)
+            return run._replace(error_type=_error_type(message) if started_ns else NOT_STARTED)
         case "completed" if row.get("delivery_outcome") == "failed":
-            return run._replace(error_type=runs.DELIVERY_FAILED)
+            return run._replace(error_type=DELIVERY_FAILED)
         case "completed":
             return run._replace(outcome=Outcome.OK)
     return None
@@ -130,14 +138,14 @@ def _last_run(job: dict[str, Any]) -> Run | None:
     if (message := _text(job.get("last_error"))) or job.get("last_status") == "error":
         return run._replace(error_type=_error_type(message), message=message)
     if message := _text(job.get("last_delivery_error")):
-        return run._replace(error_type=runs.DELIVERY_FAILED, message=message)
+        return run._replace(error_type=DELIVERY_FAILED, message=message)
     return run._replace(outcome=Outcome.OK)
 
 
 def _error_type(message: str | None) -> str:
     if status := _HTTP_STATUS.match(message or ""):
         return status[1]
-    return next((name for name, start in _ERROR_TYPES.items() if start.match(message or "")), runs.RUN_FAILED)
+    return next((name for name, start in _ERROR_TYPES.items() if start.match(message or "")), RUN_FAILED)
 
 
 def _text(value: object) -> str | None:

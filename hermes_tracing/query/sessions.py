@@ -10,8 +10,7 @@ from typing import NamedTuple
 from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.history.home import Home, Named
 from hermes_tracing.model.lineage import Lineage
-from hermes_tracing.model.outcome import Outcome
-from hermes_tracing.model.runs import RUN_FAILED
+from hermes_tracing.model.outcome import RUN_FAILED, Outcome
 from hermes_tracing.model.spend import TURN_PURPOSE, Spend, add_up
 from hermes_tracing.model.values import Json
 from hermes_tracing.query.filters import Filters, status_now

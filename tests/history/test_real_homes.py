@@ -1,7 +1,6 @@
 """Homes that real Hermes wrote a moment ago, judged against what really happened."""
 
 import json
-import os
 import shutil
 import sqlite3
 import time
@@ -194,8 +193,7 @@ def test_a_traced_home_stripped_of_our_keys_agrees_with_the_live_answer(tmp_path
     shutil.rmtree(home.path / "tracing")
     assert home.verdicts() == day.truth
     assert home.ids("--skill", scenario.SKILL) == [day.review]
-    for entry in os.scandir(home.sessions):
-        path = home.sessions / entry.name
+    for path in home.sessions.glob("*.json"):
         content = json.loads(path.read_bytes())
         path.write_text(json.dumps({key: value for key, value in content.items() if key not in LINEAGE_KEYS}))
     assert home.verdicts() == day.truth

@@ -37,6 +37,7 @@ PATCHES = registry.for_this_hermes()[0]
 # These name the chat in which /background was typed, and have a test of their own.
 CHAT_KEYS = ("_session_key_for_source", "_generate_session_key")
 
+COMMON_WORDS = {"set": "hermes_cli.goals", "interrupt": ""}
 # Only a reply that is not streamed has one, and some changes make Hermes stream.
 RESPONSE_ID = "gen_ai.response.id"
 
@@ -70,6 +71,8 @@ def _words_in_hermes():
 
 
 def renamed(name):
+    if name in COMMON_WORDS:  # Python, or a module of Hermes's, has the same name. The story calls neither.
+        return [(COMMON_WORDS[name], f"def {name}", f"def {name}_changed")]
     return [("", name, f"{name}_changed")]
 
 

@@ -78,6 +78,9 @@ def _place_with_ancestors(
             family_id=parent.family_id if parent else row.root_id,
             person=row.recorded_person or (parent.person if parent else None),
         )
+        # Which of its calls are copies depends on its parent, which a session in a cycle is denied.
+        if row.parent_id != before.parent_id and (parent or is_in_cycle) and (row.has_row or row.file):
+            row = row._replace(tools_unread=True)
         if row != before:
             session_rows.write(store, before, row)
             session_rows.enqueue_children(store, Queue.TO_PLACE, row.id)

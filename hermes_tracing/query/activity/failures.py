@@ -7,8 +7,16 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from hermes_tracing.history.home import Home
-from hermes_tracing.model import names, runs
-from hermes_tracing.model.outcome import TIMED_OUT, Outcome
+from hermes_tracing.model import names
+from hermes_tracing.model.outcome import (
+    BLOCKED,
+    DELIVERY_FAILED,
+    NOT_STARTED,
+    RUN_FAILED,
+    SCRIPT_FAILED,
+    TIMED_OUT,
+    Outcome,
+)
 from hermes_tracing.model.values import Json
 from hermes_tracing.query.sessions import SessionView
 from hermes_tracing.util.times import iso_time
@@ -30,11 +38,11 @@ _REASONS = {
     names.PROCESS_ENDED: "its process ended in mid-turn",
     names.TURN_FAILED: "Hermes gave up",
     TIMED_OUT: "it took too long, and Hermes's timeout stopped it",
-    runs.RUN_FAILED: "Hermes reported an error",
-    runs.NOT_STARTED: "Hermes could not start it",
-    runs.BLOCKED: "Hermes blocked it for a fault in its configuration",
-    runs.SCRIPT_FAILED: "its script ended with an error",
-    runs.DELIVERY_FAILED: "its result could not be delivered",
+    RUN_FAILED: "Hermes reported an error",
+    NOT_STARTED: "Hermes could not start it",
+    BLOCKED: "Hermes blocked it for a fault in its configuration",
+    SCRIPT_FAILED: "its script ended with an error",
+    DELIVERY_FAILED: "its result could not be delivered",
 }
 
 

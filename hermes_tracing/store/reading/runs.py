@@ -1,6 +1,6 @@
 """Which row of ``runs`` a session belongs to."""
 
-from hermes_tracing.model.runs import NOT_STARTED
+from hermes_tracing.model.outcome import NOT_STARTED
 
 
 def of_session(column: str) -> str:

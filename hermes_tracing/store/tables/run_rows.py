@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from hermes_tracing.model.outcome import Outcome
-from hermes_tracing.model.runs import Run
+from hermes_tracing.model.outcome import Outcome, Run
 from hermes_tracing.store.schema import Store
 from hermes_tracing.util import clock
 
