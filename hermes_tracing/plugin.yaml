@@ -10,7 +10,6 @@ provides_hooks:
   - post_approval_response
   - post_compaction
   - on_skill_lifecycle
-  - pre_command
 provides_middleware:
   - llm_execution
   - tool_execution

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from hermes_tracing.capture import registry
-from hermes_tracing.capture.legacy import files, skills, tools
+from hermes_tracing.capture.legacy import files, tools
 from hermes_tracing.capture.legacy import registry as legacy
 from tests.support.hermes import HERMES_VERSION, ROOT
 from tests.support.product import Reply
@@ -15,7 +15,6 @@ PATCHES = (
     *registry.RECENT_PATCHES,
     *legacy.PATCHES,
     *files.PATCHES,
-    *skills.PATCHES,
     tools.WITHOUT_MIDDLEWARE,
 )
 # What is replaced in some other way than by a patch that lasts.

@@ -112,10 +112,7 @@ handle_pending_subcommand("skills", ["reject", first["id"]])
 handle_pending_subcommand("skills", ["approve", second["id"]])
 store = MemoryStore()
 store.load_from_disk()
-if announce := getattr(plugins, "fire_pre_command_hook", None):  # as the CLI and the gateway do
-    announce(surface="cli", command="memory", alias_used="memory", args_raw="approve all")
 handle_pending_subcommand("memory", ["approve", "all"], memory_store=store)
-[thread.join() for thread in threading.enumerate()[1:] if not thread.daemon and "tracing" in thread.name]
 """
 
 

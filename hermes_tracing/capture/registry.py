@@ -51,8 +51,9 @@ RECENT_PATCHES = (
     *auxiliary.ATTEMPT_PATCHES,
     model_calls.CLOSING_CALL,
     propagation.SCRIPT_ENVIRONMENT,
+    staged.APPROVAL,
 )
-RECENT_HOOKS = (*loads.RECENT_HOOKS, *staged.RECENT_HOOKS)
+RECENT_HOOKS = loads.RECENT_HOOKS
 
 
 def attach(ctx: Any) -> None:
@@ -88,9 +89,8 @@ def for_this_hermes() -> tuple[tuple[Patch, ...], tuple[Hook, ...]]:
     if find_spec(auxiliary.MODULE):
         return (*PATCHES, *RECENT_PATCHES), (*HOOKS, *RECENT_HOOKS)
     from hermes_tracing.capture.legacy import registry as legacy
-    from hermes_tracing.capture.legacy import skills
 
-    return (*PATCHES, *legacy.patches(), *skills.PATCHES), (*HOOKS, *legacy.HOOKS)
+    return (*PATCHES, *legacy.patches()), (*HOOKS, *legacy.HOOKS)
 
 
 def _attach(ctx: Any) -> None:
