@@ -94,6 +94,7 @@ def test_a_jobs_runs_are_one_row_that_leads_to_them(site):
     job = page.locator("[data-job=inbox]")
     expect(page.locator("[data-family=inbox-0]")).to_have_count(0)
     job.get_by_role("link", name=f"{JOB_RUNS} runs").click()
+    expect(page.locator("[data-family=inbox-0]")).to_have_count(1)  # The overview has a link "Last" too.
     page.get_by_role("link", name="Last", exact=True).click()
     expect(page.locator("[data-family]").last).to_have_attribute("data-family", f"inbox-{JOB_RUNS - 1}")
 
