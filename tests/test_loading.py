@@ -66,7 +66,7 @@ def test_one_turn_is_traced_once(hermes, receiver, way):
         "    chat scripted",
     ]
     assert {name: count for name, count in hooks.items() if count} == {
-        **({"pre_tool_call": 1} if HERMES_VERSION < (0, 22) else {}),
+        **({"pre_tool_call": 1} if HERMES_VERSION < (0, 22) else {"on_skill_lifecycle": 1}),
         "post_tool_call": 1,
         "pre_approval_request": 1,
         "post_approval_response": 1,

@@ -222,6 +222,8 @@ class StateDb:
     def may_have_been_delegated(self, row: StateRow) -> bool:
         """False if no message delegates its first prompt, and none that might have done was ever deleted."""
         extent = self.extent()
+        if extent.sessions < extent.last_session:
+            return True  # A deleted parent may have left no gap in the messages, if it had stored none.
         if not self._delegated or self._delegated[0] != extent:
             self._delegated = extent, self._all_goals()
         goals = self._delegated[1]

@@ -198,6 +198,8 @@ def test_a_traced_home_stripped_of_our_keys_agrees_with_the_live_answer(tmp_path
         path.write_text(json.dumps({key: value for key, value in content.items() if key not in LINEAGE_KEYS}))
     assert home.verdicts() == day.truth
     _remove_database(home)
+    assert _wrong(home.verdicts(), day.truth) == {}  # What state.db once showed is kept.
+    shutil.rmtree(home.path / "tracing")
     # A stated limit: before 0.15, only its row tells a pasted review prompt from a review without a parent.
     misread = {day.fresh: ["review_agent", None]} if REVIEWS_HAVE_FILES else {}
     assert _wrong(home.verdicts(), day.truth) == misread

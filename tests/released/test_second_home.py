@@ -141,7 +141,11 @@ def test_every_question_has_the_same_answer(written, hermes):
     assert {each["session_type"] for each in written.answers["list",]} == TYPES
     assert all(written.answers.values())
     for question, answer in ask(hermes, QUESTIONS).items():
-        assert_contains(answer, written.answers[question], question)
+        released = written.answers[question]
+        if "--search" in question:  # It now finds more, such as a review, which state.db lacks.
+            found = {each["own_session_id"] for each in released}
+            answer = [each for each in answer if each["own_session_id"] in found]
+        assert_contains(answer, released, question)
 
 
 def test_only_unsent_spans_and_uncounted_work_are_sent(written, hermes):

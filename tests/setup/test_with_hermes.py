@@ -60,7 +60,9 @@ def test_enable_check_trace_and_disable(hermes, receiver):
     assert resources == {("shop", "a", "2")}
 
     hermes.cli("tracing", "disable")
-    assert "invalid choice" in hermes.cli("tracing", "doctor", code=2).stderr
+    assert re.search(
+        "invalid choice|is not a `hermes` command", hermes.cli("tracing", "doctor", code=2).stderr
+    )
 
 
 def test_hermes_passes_on_our_exit_codes(hermes, dead_url):
