@@ -125,10 +125,11 @@ def _build(
         file.add_field(name, value, _json)
     file.add_field("base_url", agent.base_url, masked_json)
     file.add_field("platform", agent.platform, _json)
-    # Not the agent's own session_start, which /resume leaves as that of the session before.
-    file.add_field(
-        "session_start", datetime.fromtimestamp(session.start_ns / clock.SECOND).isoformat(), _json
-    )
+    # /resume leaves the agent's session_start as that of the session before. A review's goes with its
+    # session_id, which is its parent's, as in the files that Hermes writes.
+    is_own = agent.session_id == session.session_id
+    start = datetime.fromtimestamp(session.start_ns / clock.SECOND) if is_own else agent.session_start
+    file.add_field("session_start", start.isoformat(), _json)
     file.add_field("last_updated", datetime.now().isoformat(), _json)
     if compactions:
         file.add_field("compactions", compactions, _json)

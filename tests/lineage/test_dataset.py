@@ -159,6 +159,8 @@ def test_a_file_says_how_often_it_was_compacted_in_place(chat, lines):
 def test_each_file_has_its_own_sessions_start(chat):
     starts = {each["own_session_id"]: each["started_at"] for each in chat.hermes.tracing_json("list")}
     for file in chat.hermes.files().values():
+        if file["session_type"] == "review_agent":
+            continue  # Its `session_id` and `session_start` are its parent's.
         own, written = map(datetime.fromisoformat, (starts[file["own_session_id"]], file["session_start"]))
         assert written.timestamp() == pytest.approx(own.timestamp(), abs=1)
 
