@@ -78,7 +78,7 @@ def test_a_turn_is_traced_and_doctor_passes(managed):
 def test_the_demo_and_its_suggestions_work(managed):
     output = managed.run("hermes", "tracing", "demo").stdout
     suggestions = [shlex.split(line) for line in output.splitlines() if line.startswith("  hermes tracing ")]
-    for suggestion, expected in zip(suggestions, ("review", "review", "review", "nightly"), strict=True):
+    for suggestion, expected in zip(suggestions, [*["review"] * 4, "nightly"], strict=True):
         assert expected in managed.run(*suggestion).stdout
     sessions = json.loads(managed.run("hermes", "tracing", "list", "--json", *suggestions[0][-2:]).stdout)
     assert {session["session_type"] for session in sessions} == set(SessionType)
