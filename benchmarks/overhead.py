@@ -74,7 +74,7 @@ def start_up() -> Iterator[str]:
     what = "Start-up, against importing the SDK and its HTTP exporter"
     yield ratio_row(what, [ours["seconds"] for ours, _ in rounds], theirs, 1 / 4)
     what = "The same with all that is put off until the first turn"
-    yield ratio_row(what, [ours["seconds"] + ours["put_off"] for ours, _ in rounds], theirs, None)
+    yield ratio_row(what, [ours["seconds"] + ours["put_off"] for ours, _ in rounds], theirs, 1 / 2)
 
 
 def hanging_collector() -> Iterator[str]:
