@@ -5,6 +5,7 @@ import pytest
 from hermes_tracing.demo.model import Reply
 from tests.support.hermes import HERMES_VERSION, TODO
 from tests.support.otlp import outline
+from tests.support.product import path_to
 
 pytestmark = pytest.mark.cold_start
 
@@ -79,6 +80,20 @@ def test_installed_but_not_enabled_does_nothing(hermes, receiver):
     hermes.python(ONE_TURN)
     assert (receiver.requests, hermes.files()) == ([], {})
     assert not (hermes.home / "tracing").exists()
+
+
+def test_the_store_is_never_loaded_on_the_agents_thread(hermes):
+    watch = """
+import sys, threading
+on_main_thread = set()
+def note(event, arguments):
+    if event == "import" and threading.current_thread() is threading.main_thread():
+        on_main_thread.add(arguments[0])
+sys.addaudithook(note)
+"""
+    imported = hermes.python(watch + ONE_TURN + "report(modules=list(on_main_thread))")["modules"]
+    assert path_to("worker") in imported
+    assert not [name for name in imported if name.startswith("hermes_tracing.store.tables")]
 
 
 def test_without_an_endpoint_all_stays_local_and_opentelemetry_is_not_imported(hermes, receiver):

@@ -24,7 +24,7 @@ class UsageError(CommandError):
 def run_command(options: argparse.Namespace) -> int:
     from hermes_tracing.cli.render.output import complain
     from hermes_tracing.model.lineage import NewerFormatError
-    from hermes_tracing.store.database import StoreError
+    from hermes_tracing.store.errors import StoreError
 
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

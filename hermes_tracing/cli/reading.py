@@ -18,7 +18,7 @@ from hermes_tracing.model.handoff import Handoff
 from hermes_tracing.query import lookup
 from hermes_tracing.query.filters import FilterError, Filters, parse_filters
 from hermes_tracing.query.sessions import SessionView, has_sessions, list_sessions
-from hermes_tracing.store.database import StoreError
+from hermes_tracing.store.errors import StoreError
 
 
 @contextmanager

@@ -15,7 +15,8 @@ from hermes_tracing.export.sender import LAST_FAILURE, LAST_REFUSAL, PARTLY_REJE
 from hermes_tracing.export.transports.answers import Failure
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.recording.collect import collect_for_command
-from hermes_tracing.store.database import StoreError, read_note, read_store
+from hermes_tracing.store.database import read_note, read_store
+from hermes_tracing.store.errors import StoreError
 from hermes_tracing.store.retention import DROPPED_UNSENT, held_bytes, span_bytes, used_bytes
 from hermes_tracing.store.schema import Delivery, Store
 from hermes_tracing.store.tables import span_rows

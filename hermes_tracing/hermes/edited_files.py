@@ -20,23 +20,21 @@ FOLDERS_IN_A_SKILL = ("references", "templates", "scripts", "assets")
 MEMORY_FILES = {"memory": "memories/MEMORY.md", "user": "memories/USER.md"}
 
 _MEMORY_TARGETS = {"MEMORY": "memory", "USER": "user"}
-_SIMPLE_COMMAND = re.compile(r"""(?:'[^']*'|"[^"]*"|[^;|&\n])+""")
-_REDIRECTION = re.compile(r">+\s*(\S+)")
+# Few commands name a skill or a memory, so these patterns are not compiled at start-up.
+_SIMPLE_COMMAND = r"""(?:'[^']*'|"[^"]*"|[^;|&\n])+"""
+_REDIRECTION = r">+\s*(\S+)"
 # What comes before the program in a command.
-_PREFIX = re.compile(r"""\s*\(?(?:(?:\w+=\S*|sudo|env|time|nohup|exec|then|do|timeout \S+|uv run)\s+)*""")
+_PREFIX = r"""\s*\(?(?:(?:\w+=\S*|sudo|env|time|nohup|exec|then|do|timeout \S+|uv run)\s+)*"""
 # Commands that only read the files that they name, or run them.
-_LEAVES_FILES_ALONE = re.compile(
-    r"""(?:\S*/)?(?:
+_LEAVES_FILES_ALONE = r"""(?x)(?:\S*/)?(?:
         (?:cat|head|tail|less|more|bat|nl|wc|[ef]?grep|rg|ls|tree|stat|file|du|diff|cmp|jq|cut|\w+sum
            |echo|printf|test|\[|cd|source|\.|realpath|readlink|pytest)\s
         |(?:sed|awk)\s(?!(?:.*\s)?-(?:[a-zA-Z]*i|-in-place))
         |find\s(?!.*-(?:delete|exec))
         |pip3?\s+install\s
-    )""",
-    re.VERBOSE,
-)
+    )"""
 # A program, with the script that it runs if it is an interpreter. What follows are that program's arguments.
-_PROGRAM = re.compile(r"(?:(?:\S*/)?(?:python[\d.]*|(?:ba|z)?sh|node|ruby|perl)\s+(?:-[uxB]\s+)*(?!-))?\S*")
+_PROGRAM = r"(?:(?:\S*/)?(?:python[\d.]*|(?:ba|z)?sh|node|ruby|perl)\s+(?:-[uxB]\s+)*(?!-))?\S*"
 
 
 def diff_file(home: Path, session_id: str, at_ns: int) -> Path:
@@ -89,12 +87,12 @@ def _possibly_written(command: str) -> Iterator[str]:
     """The parts of a shell command that can name a file which it changes."""
     if "skills" not in command and "memories" not in command:
         return
-    for simple in _SIMPLE_COMMAND.findall(command):
-        words = _PREFIX.sub("", simple, count=1)
-        if _LEAVES_FILES_ALONE.match(words):
-            yield from _REDIRECTION.findall(words)
+    for simple in re.findall(_SIMPLE_COMMAND, command):
+        words = re.sub(_PREFIX, "", simple, count=1)
+        if re.match(_LEAVES_FILES_ALONE, words):
+            yield from re.findall(_REDIRECTION, words)
         else:
-            yield _PROGRAM.sub("", words, count=1)
+            yield re.sub(_PROGRAM, "", words, count=1)
 
 
 @lru_cache(maxsize=64)

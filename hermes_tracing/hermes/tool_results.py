@@ -45,11 +45,11 @@ _FILES_IN_PATCH = re.compile(r"^\*\*\* \w+ File: (.+)$", re.MULTILINE)
 _APPROVAL_HINT = re.compile(r'"(?:approval"|staged"|BLOCKED|pending_approval"|approval_required")')
 # Hermes's sentences about an approval, which are all that its own records keep of one.
 _APPROVALS = {
-    "approved": re.compile(r"Command required approval .* approved by the user", re.DOTALL),
-    "smart_approve": re.compile(r"Command was flagged .* smart approval", re.DOTALL),
-    "smart_deny": re.compile(r"BLOCKED by smart approval"),
-    "deny": re.compile(r"BLOCKED: (?:User denied|[\w ]{1,30} denied by user)"),
-    "timeout": re.compile(r"BLOCKED: [\w ]{1,30} timed out without user response"),
+    "approved": r"(?s)Command required approval .* approved by the user",
+    "smart_approve": r"(?s)Command was flagged .* smart approval",
+    "smart_deny": r"BLOCKED by smart approval",
+    "deny": r"BLOCKED: (?:User denied|[\w ]{1,30} denied by user)",
+    "timeout": r"BLOCKED: [\w ]{1,30} timed out without user response",
 }
 
 
@@ -153,7 +153,7 @@ def approval_in(result: str) -> str | None:
     if outcome.get("staged") or outcome.get("status") in ("pending_approval", "approval_required"):
         return "pending"
     sentence = str(outcome.get("approval") or outcome.get("error"))
-    return next((verdict for verdict, pattern in _APPROVALS.items() if pattern.match(sentence)), None)
+    return next((verdict for verdict, pattern in _APPROVALS.items() if re.match(pattern, sentence)), None)
 
 
 def _error_type(tool: str, result: object) -> str | None:

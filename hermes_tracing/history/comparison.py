@@ -14,7 +14,8 @@ from hermes_tracing.model.lineage import NewerFormatError, Provenance, SessionTy
 from hermes_tracing.model.spans import Span
 from hermes_tracing.model.spend import REVIEW_PURPOSE, TURN_PURPOSE, add_up
 from hermes_tracing.recording.collect import collect
-from hermes_tracing.store.database import StoreError, read_store
+from hermes_tracing.store.database import read_store
+from hermes_tracing.store.errors import StoreError
 from hermes_tracing.store.reading.sessions import is_running
 from hermes_tracing.store.reading.spans import spans_of_session
 from hermes_tracing.store.schema import Store

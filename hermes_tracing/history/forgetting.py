@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from hermes_tracing.hermes.home import path_of
 from hermes_tracing.history.refresh import History
+from hermes_tracing.model.causes import FORGOTTEN_PERSON
 from hermes_tracing.recording.journal_redaction import redact_journals
 from hermes_tracing.store import creators, persons, redaction
 from hermes_tracing.store.database import transaction
 from hermes_tracing.store.reading import sessions
-from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON, Removal
+from hermes_tracing.store.reading.removals import Removal
 from hermes_tracing.store.redaction import Redaction
 from hermes_tracing.trajectories import pruning
 from hermes_tracing.trajectories.marks import read_marks

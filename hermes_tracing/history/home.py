@@ -13,7 +13,8 @@ from hermes_tracing.hermes.state_db import StateDb, StateDbError
 from hermes_tracing.history.classifier import Classifier
 from hermes_tracing.history.files import Files
 from hermes_tracing.masking.messages import masked
-from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON, Removal, Removals
+from hermes_tracing.model.causes import FORGOTTEN_PERSON
+from hermes_tracing.store.reading.removals import Removal, Removals
 from hermes_tracing.store.schema import Store
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.progress import in_batches, silently

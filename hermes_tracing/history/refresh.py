@@ -15,13 +15,8 @@ from hermes_tracing.history.index.scan import Scan
 from hermes_tracing.history.index.tool_counts import count_tool_calls
 from hermes_tracing.recording.collect import collect_for_command
 from hermes_tracing.recording.runs import keep_runs
-from hermes_tracing.store.database import (
-    StoreError,
-    StoreWasCorruptError,
-    open_store,
-    private_copy,
-    read_store,
-)
+from hermes_tracing.store.database import open_store, private_copy, read_store
+from hermes_tracing.store.errors import StoreError, StoreWasCorruptError
 from hermes_tracing.store.folding import fold_if_due
 from hermes_tracing.store.reading import sessions
 from hermes_tracing.store.schema import Store

@@ -39,26 +39,23 @@ _ARGUMENT = r"""["']?([^\s"'\\`]++)"""
 # What follows `date -u` is a format or a time, and what follows `id -u` is the end of a command.
 _LOGIN = rf"""(?![ ]?["']?[+%)`]|-)[^\s:]{{0,99}}:{_ARGUMENT}"""
 _SAME_COMMAND = r"\b[^\n|;]{0,300}?[ ]"
-# Each pattern has the secret as its last group, and is tried only on a text that holds its hint.
+# Each pattern has the secret as its last group, and is compiled and tried only for a text with its hint.
 _PATTERNS = [
-    (hint, re.compile(pattern))
-    for hint, pattern in (
-        ("@", rf"""://[^\s/:"'\[]*+:(?:([^\s/"']+)|(?!\d*/)({_IN_URL}+))@"""),
-        ("ookie:", r"""ookie:[ \t]*+([\w.-]{1,200}+=(?:[^\r\n"'\\{}]++|(?<==)"[\w.%-]*+")+)"""),
-        ("curl", rf"curl{_SAME_COMMAND}(?:-[a-zA-Z]{{0,4}}u|--(?:proxy-)?user)[ =]?{_LOGIN}"),
-        ("mysql", rf"mysql(?:dump|admin)?{_SAME_COMMAND}-p{_ARGUMENT}"),
-        ("sshpass", rf"sshpass -p ?{_ARGUMENT}"),
-        ("docker login", rf"docker login{_SAME_COMMAND}-p {_ARGUMENT}"),
-        ("redis-cli", rf"redis-cli{_SAME_COMMAND}-a {_ARGUMENT}"),
-        ("hooks.slack", r"hooks\.slack\.com/services/\w++/\w++/(\w++)"),
-        ("/webhooks/", r"/api/webhooks/\d++/([\w-]++)"),
-        ("+", r"\+(?<![\w+/)\].\n-]\+)(?<!^\+)(?<!= \+)([1-9]\d{9,14})(?![\w+/=]|\.\d)"),  # a phone number
-    )
+    ("@", rf"""://[^\s/:"'\[]*+:(?:([^\s/"']+)|(?!\d*/)({_IN_URL}+))@"""),
+    ("ookie:", r"""ookie:[ \t]*+([\w.-]{1,200}+=(?:[^\r\n"'\\{}]++|(?<==)"[\w.%-]*+")+)"""),
+    ("curl", rf"curl{_SAME_COMMAND}(?:-[a-zA-Z]{{0,4}}u|--(?:proxy-)?user)[ =]?{_LOGIN}"),
+    ("mysql", rf"mysql(?:dump|admin)?{_SAME_COMMAND}-p{_ARGUMENT}"),
+    ("sshpass", rf"sshpass -p ?{_ARGUMENT}"),
+    ("docker login", rf"docker login{_SAME_COMMAND}-p {_ARGUMENT}"),
+    ("redis-cli", rf"redis-cli{_SAME_COMMAND}-a {_ARGUMENT}"),
+    ("hooks.slack", r"hooks\.slack\.com/services/\w++/\w++/(\w++)"),
+    ("/webhooks/", r"/api/webhooks/\d++/([\w-]++)"),
+    ("+", r"\+(?<![\w+/)\].\n-]\+)(?<!^\+)(?<!= \+)([1-9]\d{9,14})(?![\w+/=]|\.\d)"),  # a phone number
 ]
 # Here the place is not enough, as it may hold a user's name or group.
 _PATTERNS_IF_RANDOM = [
-    ("@", re.compile(r"""://([^\s/:@"']++):?@""")),
-    (" -u ", re.compile(f" -u {_LOGIN}")),
+    ("@", r"""://([^\s/:@"']++):?@"""),
+    (" -u ", f" -u {_LOGIN}"),
 ]
 
 
@@ -66,7 +63,7 @@ def recognised_secrets(text: str) -> Iterator[Place]:
     yield from _keys(text)
     for patterns in (_PATTERNS, _PATTERNS_IF_RANDOM):
         for hint, pattern in patterns:
-            for match in pattern.finditer(text) if hint in text else ():
+            for match in re.finditer(pattern, text) if hint in text else ():
                 value = match[match.lastindex or 0]
                 if not is_reference(value) and (patterns is _PATTERNS or looks_random(value)):
                     yield match.span(match.lastindex or 0)

@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from hermes_tracing.model.spans import SpanRef
 
+FORGOTTEN_PERSON = "(forgotten)"
+"""Replaces a person's id. Without an id, that person's spend would pass to whoever opened the chat."""
+
 
 class Person(NamedTuple):
     """The person whose message a turn serves, directly or through other turns."""

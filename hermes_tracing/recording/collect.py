@@ -19,14 +19,8 @@ from hermes_tracing.recording.journal import LOST, METERED, SESSION, START, lock
 from hermes_tracing.recording.replay import Replay
 from hermes_tracing.store import redaction
 from hermes_tracing.store.clones import claim_folder
-from hermes_tracing.store.database import (
-    COUNTED_BEFORE,
-    StoreWasCorruptError,
-    add_to_counter,
-    open_store,
-    read_note,
-    transaction,
-)
+from hermes_tracing.store.database import COUNTED_BEFORE, add_to_counter, open_store, read_note, transaction
+from hermes_tracing.store.errors import StoreWasCorruptError
 from hermes_tracing.store.folding import fold_if_due
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.store.reading.removals import beside_hermes

@@ -30,11 +30,11 @@ def keep_runs(store: Store, home: Path) -> list[str]:
 class RunWatch:
     """Lets a running Hermes notice runs, including those that have no agent and so leave no span."""
 
-    def __init__(self, folder: Folder, *, is_metered: bool) -> None:
+    def __init__(self, folder: Folder, since_ns: int, *, is_metered: bool) -> None:
         self._folder = folder
         self._is_metered = is_metered
         self._seen: object = {}
-        self._checked_ns = clock.now_ns()
+        self._checked_ns = since_ns
 
     def check(self) -> None:
         now_ns, version = clock.now_ns(), version_of_runs(self._folder.home)

@@ -15,13 +15,10 @@ from typing import TYPE_CHECKING
 from hermes_tracing.config.settings import Settings
 from hermes_tracing.hermes.home import profile_name
 from hermes_tracing.model.lineage import NewerFormatError
-from hermes_tracing.recording.collect import collect, live_journal_sizes, remove_leftovers, trim_journals
-from hermes_tracing.recording.journal import LOST, Journal
-from hermes_tracing.recording.runs import RunWatch
+from hermes_tracing.recording.journal import Journal
 from hermes_tracing.store.clones import claim_folder
-from hermes_tracing.store.database import StoreError, StoreWasCorruptError, open_store, read_note, write_note
-from hermes_tracing.store.retention import enforce_limits
-from hermes_tracing.store.tables.span_rows import LAST_FAILURE
+from hermes_tracing.store.errors import StoreError, StoreWasCorruptError
+from hermes_tracing.util import clock
 from hermes_tracing.util.folder import Folder
 from hermes_tracing.util.fork_gate import holding_forks
 from hermes_tracing.util.guard import guard, recovered, warn_once
@@ -30,11 +27,10 @@ from hermes_tracing.util.text import shell_words
 if TYPE_CHECKING:
     from hermes_tracing.export.metrics import MetricsSender
     from hermes_tracing.export.sender import Report
+    from hermes_tracing.recording.storing import Storing
 
 POLL_SECONDS = 1.0
 _CLEAN_UP_SECONDS = 60.0
-_SWEEP_SECONDS = 86_400
-_LAST_SWEEP = "last_sweep"
 _IDLE_SEND_SECONDS = 30.0
 _MAX_BACKOFF_SECONDS = 60.0
 
@@ -52,7 +48,7 @@ class Worker:
         self._settings = settings
         self._journal = journal
         self._doctor = f"`hermes tracing doctor --home {shell_words(folder.home)}`"
-        self._runs = RunWatch(folder, is_metered=bool(settings.metrics))
+        self._started_ns = clock.now_ns()
         self._deadline = 0.0
         self._clean_up_at = 0.0
         self._cannot_send = False
@@ -81,20 +77,19 @@ class Worker:
             thread.join(max(0, deadline - time.monotonic()))
 
     def _collect_loop(self) -> None:
-        collected = None
         self._warn_of_unfinished_upgrade()
-        while not self._collected_last.is_set():
-            last = self._finishing.wait(POLL_SECONDS)
-            is_stuck = True
+        # Wait before loading the store, so that the first turn does not share the processor with the import.
+        last = self._finishing.wait(POLL_SECONDS)
+        with guard:
+            with holding_forks():
+                from hermes_tracing.recording.storing import Storing
+
+            self._keep_storing(Storing(self._folder, self._settings, self._journal, self._started_ns), last)
+
+    def _keep_storing(self, storing: "Storing", last: bool) -> None:
+        while True:
             with guard, self._warn_on_disk_errors():
-                self._journal.retry()
-                sizes = live_journal_sizes(self._folder)
-                if sizes is None or sizes != collected:
-                    collect(self._folder)
-                    collected = sizes
-                    self._new_spans.set()
-                is_stuck = False
-                self._runs.check()
+                storing.store_what_is_new(self._new_spans.set)
             if last:
                 self._collected_last.set()
                 self._new_spans.set()
@@ -102,9 +97,10 @@ class Worker:
             if time.monotonic() >= self._clean_up_at:
                 self._clean_up_at = time.monotonic() + _CLEAN_UP_SECONDS
                 with guard, self._warn_on_disk_errors():
-                    if is_stuck:
-                        self._trim_journals()
-                    self._clean_up()
+                    self._warn_of_dropped(storing.clean_up(cannot_send=self._cannot_send))
+            if last:
+                return
+            last = self._finishing.wait(POLL_SECONDS)
 
     def _warn_of_unfinished_upgrade(self) -> None:
         if os.path.exists(self._folder.upgrading):
@@ -115,25 +111,7 @@ class Worker:
                 f"wait until it is done. Run `hermes tracing list --home {home}`.",
             )
 
-    def _trim_journals(self) -> None:
-        if lost := trim_journals(self._folder, self._settings.max_size_mb * 1e6):
-            self._journal.append([LOST, lost])
-            warn_once(
-                f"trimmed {self._folder.path}",
-                f"dropped {lost} spans that were waiting for the store, to stay within tracing.max_size_mb.",
-            )
-
-    def _clean_up(self) -> None:
-        if not self._folder.store.exists():
-            return
-        with open_store(self._folder) as store:
-            has_failed = self._cannot_send or read_note(store, LAST_FAILURE)
-            is_sending = bool(self._settings.endpoint) and not has_failed
-            unsent = enforce_limits(store, self._settings, is_sending=is_sending)
-            # This lists every identity file, which is too slow to do every minute or in every short run.
-            if abs(time.time() - read_note(store, _LAST_SWEEP, 0)) > _SWEEP_SECONDS:
-                remove_leftovers(self._folder)
-                write_note(store, _LAST_SWEEP, time.time())
+    def _warn_of_dropped(self, unsent: int) -> None:
         if unsent and self._settings.endpoint:
             warn_once(
                 f"dropped {self._folder.path}",

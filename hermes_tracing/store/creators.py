@@ -10,10 +10,9 @@ from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 
-from hermes_tracing.model.causes import Person
+from hermes_tracing.model.causes import FORGOTTEN_PERSON, Person
 from hermes_tracing.model.handoff import Handoff
 from hermes_tracing.model.values import clean_text
-from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON
 from hermes_tracing.util.files import create_once, write_atomically
 from hermes_tracing.util.folder import Folder
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from hermes_tracing.model.lineage import NewerFormatError
 from hermes_tracing.store import migrations, schema
+from hermes_tracing.store.errors import StoreError, StoreWasCorruptError
 from hermes_tracing.store.identities import Identities
 from hermes_tracing.store.schema import Store
 from hermes_tracing.store.tables import run_rows, session_rows, skill_rows
@@ -36,14 +37,6 @@ _WRITER_PRAGMAS = (
     f"journal_size_limit = {_CHECKPOINT_BYTES}",
 )
 _CORRUPT = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-
-
-class StoreError(Exception):
-    """The store cannot be used just now. The message is meant for the operator."""
-
-
-class StoreWasCorruptError(StoreError):
-    """The store has been set aside, so the next attempt gets a new one."""
 
 
 @contextmanager

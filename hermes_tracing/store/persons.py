@@ -4,9 +4,9 @@ import json
 from collections import defaultdict
 from collections.abc import Collection
 
+from hermes_tracing.model.causes import FORGOTTEN_PERSON
 from hermes_tracing.model.spans import SpanStart
 from hermes_tracing.model.spend import STORED_FIELDS
-from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON
 from hermes_tracing.store.redaction import Redaction
 from hermes_tracing.store.schema import Store
 

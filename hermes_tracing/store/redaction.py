@@ -7,10 +7,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from hermes_tracing.model import local_names, names
+from hermes_tracing.model.causes import FORGOTTEN_PERSON
 from hermes_tracing.model.spans import Span, SpanStart
 from hermes_tracing.model.values import Attributes
 from hermes_tracing.store.database import NEEDS_COMPACTING, open_store, read_store, write_note
-from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON, Forgotten, Removals, beside_hermes
+from hermes_tracing.store.reading.removals import Forgotten, Removals, beside_hermes
 from hermes_tracing.store.reading.spans import DamagedRowError
 from hermes_tracing.store.schema import SPAN_BYTES, VERSION, Store
 from hermes_tracing.util.folder import Folder

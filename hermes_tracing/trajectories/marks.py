@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hermes_tracing.store.folding import folded_marks
 from hermes_tracing.util.files import open_private, staged
 from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.fork_gate import holding_forks
 
 # Hermes spreads each message over many lines, and we give each one line.
 OUR_LAYOUT = b'\n  "messages": [\n    {"'
@@ -46,6 +46,10 @@ def note_sighting(folder: Folder, path: Path, sighting: Sighting) -> None:
 
 def read_marks(folder: Folder) -> dict[str, Sighting | None]:
     """By the name of the file that each one marks. Raises StoreError if the store cannot be read."""
+    # Imported late, because writing a file must not load the store on the agent's thread.
+    with holding_forks():
+        from hermes_tracing.store.folding import folded_marks
+
     # The files are read first, because folding writes the archive before it removes a file.
     recent = {}
     for mark in folder.written.glob("session_*.json"):

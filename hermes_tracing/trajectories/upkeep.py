@@ -6,11 +6,11 @@ import time
 from contextlib import suppress
 
 from hermes_tracing.model.lineage import NewerFormatError
-from hermes_tracing.store.database import StoreError
+from hermes_tracing.store.errors import StoreError
 from hermes_tracing.trajectories.marks import read_marks
-from hermes_tracing.trajectories.pruning import remove_idle
 from hermes_tracing.util.files import open_private
 from hermes_tracing.util.folder import Folder
+from hermes_tracing.util.fork_gate import holding_forks
 from hermes_tracing.util.guard import guard, recovered, warn_once
 
 MANY_FILES = 5000
@@ -78,6 +78,9 @@ def _is_due(folder: Folder) -> bool:
 
 
 def _expire(folder: Folder, days: float) -> None:
+    with holding_forks():
+        from hermes_tracing.trajectories.pruning import remove_idle
+
     if problems := remove_idle(folder.home, days * _DAY_SECONDS):
         warn_once(f"expire {folder.home}", f"tracing.trajectory_days could not be applied: {problems[0]}")
     # Only now, so that the next process continues if this one exits first.

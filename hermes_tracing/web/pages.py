@@ -17,7 +17,7 @@ from hermes_tracing.hermes.home import all_homes, profile_name
 from hermes_tracing.history.refresh import refresh
 from hermes_tracing.masking.messages import masked
 from hermes_tracing.model.lineage import NewerFormatError
-from hermes_tracing.store.database import StoreError
+from hermes_tracing.store.errors import StoreError
 from hermes_tracing.web.address import Address, BadFilterError, PageError
 from hermes_tracing.web.reader import Reader
 from hermes_tracing.web.report import report

@@ -12,13 +12,14 @@ from hermes_tracing.history.classifier import Records
 from hermes_tracing.history.home import Home
 from hermes_tracing.history.index.placing import Claim
 from hermes_tracing.history.index.spend import untraced_tasks, untraced_turns
+from hermes_tracing.model.causes import FORGOTTEN_PERSON
 from hermes_tracing.model.edits import label
 from hermes_tracing.model.lineage import EVIDENCE, Provenance
 from hermes_tracing.model.spend import TURN_PURPOSE, Spend, add_up
 from hermes_tracing.model.values import clean_text
 from hermes_tracing.store.database import transaction
 from hermes_tracing.store.reading import sessions
-from hermes_tracing.store.reading.removals import FORGOTTEN_PERSON, Forgotten
+from hermes_tracing.store.reading.removals import Forgotten
 from hermes_tracing.store.reading.sessions import SessionRow
 from hermes_tracing.store.schema import Store
 from hermes_tracing.store.tables import kept_rows, session_rows, totals

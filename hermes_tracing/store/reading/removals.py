@@ -11,9 +11,6 @@ from hermes_tracing.hermes.state_db import StateDb, StateDbError
 from hermes_tracing.store.schema import Store
 from hermes_tracing.util.folder import Folder
 
-FORGOTTEN_PERSON = "(forgotten)"
-"""Replaces a person's id. Without an id, that person's spend would pass to whoever opened the chat."""
-
 
 class Removal(StrEnum):
     DELETED = "deleted"
