@@ -3,6 +3,7 @@
 A review then adds a step to a skill, which makes the nightly job that uses the skill more expensive.
 """
 
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -46,6 +47,7 @@ _LOG_GOAL = "Find the first error in deploy.log."
 _MIGRATIONS_GOAL = "List the migrations that are still pending."
 _OLD_STEP = "2. Deploy to staging."
 _NEARLY_FULL = 180_000
+_LONGEST_WAIT_SECONDS = 20
 # Padding, because Hermes only compresses a history that it can make much shorter.
 _DETAIL = "\n\n" + "The new code read a column that the database did not have yet. " * 250
 
@@ -116,6 +118,7 @@ class Story:
     def __init__(self, pace: float = 0) -> None:
         self._pace = pace
         self._was_nearly_full = False
+        self._log_was_read = threading.Event()
 
     def __call__(self, request: Request) -> Reply:
         kind, reply = self._next(request)
@@ -130,10 +133,18 @@ class Story:
             seconds=self._pace,
         )
 
+    def _take_turns(self, request: Request) -> None:
+        """Older releases corrupt their shell's saved variables if two subagents read files at once."""
+        if request.prompt == _MIGRATIONS_GOAL:
+            self._log_was_read.wait(_LONGEST_WAIT_SECONDS)
+        elif request.step:
+            self._log_was_read.set()
+
     def _next(self, request: Request) -> tuple[str, Reply]:
         if request.is_review:
             return "review_agent", _review_step(request)
         if request.prompt in (_LOG_GOAL, _MIGRATIONS_GOAL):
+            self._take_turns(request)
             return "subagent", _STEPS[request.prompt][request.step]
         if CRON_PROMPT in request.prompt and _OLD_STEP in request.prompt:
             return "cron", Reply("The checklist has no step for migrations.")
