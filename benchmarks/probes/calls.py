@@ -53,8 +53,9 @@ def _time_middleware() -> None:
 
     run_chain = _timed(middleware._run_execution_chain, "middleware", 1)
 
-    def timed_chain(kind: str, callbacks: object, work: Callable[..., Any], **payload: Any) -> Any:
-        return run_chain(kind, callbacks, _not_counted(work, kind), **payload)
+    def timed_chain(kind: str, *arguments: Any, **payload: Any) -> Any:
+        *callbacks, work = arguments  # 0.22 passes only the work.
+        return run_chain(kind, *callbacks, _not_counted(work, kind), **payload)
 
     middleware._run_execution_chain = timed_chain
 
