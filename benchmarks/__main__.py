@@ -8,6 +8,7 @@ from benchmarks import comparison, figures, history, masking, overhead, scale, t
 PARTS: dict[str, Callable[[], Iterable[str]]] = {
     "calls": overhead.calls,
     "start-up": overhead.start_up,
+    "one-shot": overhead.one_shot,
     "hanging": overhead.hanging_collector,
     "trajectory": transcripts.writes,
     "masking": masking.masking,

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections import Counter
 from collections.abc import Iterator
 from statistics import median
 from typing import Any
@@ -9,12 +10,13 @@ from typing import Any
 from benchmarks.contenders import OURS, PEERS, PLAIN, Contender
 from benchmarks.figures import amount_row, ratio_row
 from hermes_tracing.demo.model import Reply, Request, ScriptedModel
-from tests.support.otlp import Receiver
+from tests.support.otlp import Receiver, without_titles
 
 ROUNDS = 5
 _STEPS_PER_TURN = 10
 _TURNS = 9
 _SPANS = 100_000
+_ONE_SHOT_RUNS = 20
 
 
 def _read_files(request: Request) -> Reply:
@@ -75,6 +77,27 @@ def start_up() -> Iterator[str]:
     yield ratio_row(what, [ours["seconds"] for ours, _ in rounds], theirs, 1 / 4)
     what = "The same with all that is put off until the first turn"
     yield ratio_row(what, [ours["seconds"] + ours["put_off"] for ours, _ in rounds], theirs, 1 / 2)
+
+
+def _arrives_before_exit(protocol: str) -> bool:
+    def answer(request: Request) -> Reply:
+        return Reply("Done.") if request.step else Reply(calls=[("read_file", {"path": "absent"})])
+
+    with ScriptedModel(answer) as model, Receiver() as receiver:
+        endpoint = receiver.grpc_url if protocol == "grpc" else receiver.url
+        with OURS.home(model.url, endpoint) as hermes:
+            variables = {"OTEL_EXPORTER_OTLP_PROTOCOL": protocol}
+            hermes.run(OURS.python, "-m", "hermes_cli.main", "-z", "Go.", env=variables)
+            arrived = Counter(span.name.split()[0] for span in without_titles(receiver.spans))
+    return arrived == {"session": 1, "invoke_agent": 1, "chat": 2, "execute_tool": 1}
+
+
+def one_shot() -> Iterator[str]:
+    """Each run has a new home and a model that answers at once, so the exit wait has to cover everything."""
+    for protocol in ("http/protobuf", "grpc"):
+        late = sum(not _arrives_before_exit(protocol) for _ in range(_ONE_SHOT_RUNS))
+        what = f"Of {_ONE_SHOT_RUNS} cold `hermes -z` runs over {protocol}, those with a span unsent at exit"
+        yield amount_row(what, [late], "runs", 0)
 
 
 def hanging_collector() -> Iterator[str]:

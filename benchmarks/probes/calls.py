@@ -50,7 +50,10 @@ def _time_hooks() -> None:
 
 def _time_middleware() -> None:
     from hermes_cli import middleware
+    from hermes_cli.plugins import get_plugin_manager
 
+    if not any(get_plugin_manager()._middleware.values()):
+        return  # 0.22 enters its chain even without a plugin.
     run_chain = _timed(middleware._run_execution_chain, "middleware", 1)
 
     def timed_chain(kind: str, *arguments: Any, **payload: Any) -> Any:
