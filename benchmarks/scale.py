@@ -27,7 +27,6 @@ _OPERATORS_QUESTIONS = (
     "skills --since 7d",
     "skills deploy --job job1 --since 7d",
     "list --job job1 --limit 20",
-    "list --person ann --limit 20",
     "list --active-since 1d",
 )
 
