@@ -164,18 +164,18 @@ def read_file(path: str, *, whole: bool = False) -> OldFile:
         raise BadFileError(f"it cannot be read ({error.strerror})") from error
     messages = _messages(content)
     return OldFile(
-        path,
-        os.path.basename(path),
-        version_of(status),
-        clean_text(content["session_id"]),
-        _label(safe_model_name(content.get("model"))),
-        _label(content.get("platform")),
-        _label(content.get("session_start")),
-        _label(content.get("last_updated")),
-        _ending(messages[-1]) if messages else None,
-        not content.keys().isdisjoint(LINEAGE_KEYS),
-        _stamp(content),
-        None if head else _body(messages, content),
+        path=path,
+        name=os.path.basename(path),
+        version=version_of(status),
+        held_id=clean_text(content["session_id"]),
+        model=_label(safe_model_name(content.get("model"))),
+        platform=_label(content.get("platform")),
+        session_start=_label(content.get("session_start")),
+        last_updated=_label(content.get("last_updated")),
+        ends_with=_ending(messages[-1]) if messages else None,
+        has_lineage_keys=not content.keys().isdisjoint(LINEAGE_KEYS),
+        stamp=_stamp(content),
+        body=None if head else _body(messages, content),
     )
 
 

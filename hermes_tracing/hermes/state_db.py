@@ -14,12 +14,36 @@ from hermes_tracing.hermes.ids import cron_job_of, cron_job_of_request, time_in_
 from hermes_tracing.hermes.transcripts import Message, Opening
 from hermes_tracing.masking.names import safe_model_name
 
-_TEXTS = ("id", "source", "parent_session_id", "end_reason", "model", "cost_status", "user_id")
-_TIMES = ("started_at", "ended_at", "estimated_cost_usd")
-_COUNTS = (
-    "message_count",
-    "api_call_count",
-    "input_tokens",
+# These give a column its proper type, since SQLite keeps any type in any column.
+_TEXT = "nullif(CAST({0} AS TEXT), '')"
+_REAL = "CASE WHEN {0} BETWEEN 0 AND 9e9 THEN CAST({0} AS REAL) END"
+_COUNT = "min(max(0, coalesce(CAST({0} AS INTEGER), 0)), 1000000000000)"
+# For each of our fields, Hermes's column and its type. Its tables of sessions and of tasks share these names.
+_COLUMNS = {
+    "id": ("id", _TEXT),
+    "source": ("source", _TEXT),
+    "parent_id": ("parent_session_id", _TEXT),
+    "end_reason": ("end_reason", _TEXT),
+    "model": ("model", _TEXT),
+    "task": ("task", _TEXT),
+    "cost_status": ("cost_status", _TEXT),
+    "user_id": ("user_id", _TEXT),
+    "started_at": ("started_at", _REAL),
+    "ended_at": ("ended_at", _REAL),
+    "first_seen": ("first_seen", _REAL),
+    "cost_usd": ("estimated_cost_usd", _REAL),
+    "message_count": ("message_count", _COUNT),
+    "calls": ("api_call_count", _COUNT),
+    "fresh_tokens": ("input_tokens", _COUNT),
+    "output_tokens": ("output_tokens", _COUNT),
+    "cache_read_tokens": ("cache_read_tokens", _COUNT),
+    "cache_write_tokens": ("cache_write_tokens", _COUNT),
+    "reasoning_tokens": ("reasoning_tokens", _COUNT),
+    "config": ("model_config", "{0}"),
+}
+_SUMMED = (
+    "cost_usd",
+    "calls",
     "output_tokens",
     "cache_read_tokens",
     "cache_write_tokens",
@@ -76,10 +100,9 @@ class TaskUsage(NamedTuple):
 
     @classmethod
     def combined(cls, usages: Sequence["TaskUsage"]) -> "TaskUsage":
-        sums = (
-            sum(value or 0 for value in column) for column in zip(*(each[4:] for each in usages), strict=True)
+        return usages[0]._replace(
+            **{name: sum(getattr(each, name) or 0 for each in usages) for name in (*_SUMMED, "input_tokens")}
         )
-        return cls._make((*usages[0][:4], *sums))
 
 
 class StateRow(NamedTuple):
@@ -107,10 +130,18 @@ class StateRow(NamedTuple):
 
     @property
     def usage(self) -> TaskUsage:
-        cached = self.cache_read_tokens, self.cache_write_tokens
-        tokens = self.fresh_tokens + sum(cached), self.output_tokens, *cached, self.reasoning_tokens
         return TaskUsage(
-            self.model, None, self.cost_status, self.started_at, self.cost_usd, self.calls, *tokens
+            model=self.model,
+            task=None,
+            cost_status=self.cost_status,
+            first_seen=self.started_at,
+            cost_usd=self.cost_usd,
+            calls=self.calls,
+            input_tokens=self.fresh_tokens + self.cache_read_tokens + self.cache_write_tokens,
+            output_tokens=self.output_tokens,
+            cache_read_tokens=self.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens,
+            reasoning_tokens=self.reasoning_tokens,
         )
 
     @property
@@ -389,20 +420,22 @@ class StateDb:
         if not (present := self._present("sessions")):
             return []
         if not self._row_query:
-            columns = _typed(present, _TEXTS, _TIMES, _COUNTS)
-            user = _TEXTS.index("user_id")
-            columns[user] = f"CASE WHEN {self._is_shared()} THEN NULL ELSE {columns[user]} END"
-            config = "model_config" if "model_config" in present else "NULL"
-            self._row_query = f"SELECT {', '.join(columns)}, {config} FROM sessions WHERE "
-        found = [values for values in self._execute(self._row_query + condition, *parameters) if values[0]]
-        tasks = self._tasks([values[0] for values in found]) if found else {}
-        rows = (
-            StateRow._make(
-                (key, *values, self._config(config), tuple(tasks.get(key, ())), self.cron_job_of(key))
+            columns = _typed(present)
+            columns["user_id"] = f"CASE WHEN {self._is_shared()} THEN NULL ELSE {columns['user_id']} END"
+            wanted = ", ".join(columns.get(field, "NULL") for field in StateRow._fields)
+            self._row_query = f"SELECT {wanted} FROM sessions WHERE "
+        found = map(StateRow._make, self._execute(self._row_query + condition, *parameters))
+        rows = [row for row in found if row.id]
+        tasks = self._tasks([row.id for row in rows]) if rows else {}
+        return [
+            row._replace(
+                model=safe_model_name(row.model),
+                config=self._config(row.config),
+                tasks=tuple(tasks.get(row.id, ())),
+                cron_job=self.cron_job_of(row.id),
             )
-            for key, *values, config in found
-        )
-        return [row._replace(model=safe_model_name(row.model)) for row in rows]
+            for row in rows
+        ]
 
     def _is_shared(self) -> str:
         """SQL for a chat of several people. Its ``user_id`` is only whoever spoke first, so we ignore it."""
@@ -412,16 +445,18 @@ class StateDb:
     def _tasks(self, session_ids: Sequence[str]) -> dict[str, list[TaskUsage]]:
         tasks: dict[str, list[TaskUsage]] = {}
         if present := self._present("session_model_usage"):
-            model, task, status, first, cost, calls, fresh, output, read, written, reasoning = _typed(
-                present, ("model", "task", "cost_status"), ("first_seen", "estimated_cost_usd"), _COUNTS[1:]
-            )
-            sums = (cost, calls, f"{fresh} + {read} + {written}", output, read, written, reasoning)
-            query = f"""SELECT session_id, {model}, {task}, max({status}), min({first}),
-                        {", ".join(f"sum({each})" for each in sums)}
+            columns = _typed(present)
+            columns |= {name: f"sum({columns[name]})" for name in (*_SUMMED, "fresh_tokens")}
+            columns["cost_status"] = f"max({columns['cost_status']})"
+            columns["first_seen"] = f"min({columns['first_seen']})"
+            inputs = ("fresh_tokens", "cache_read_tokens", "cache_write_tokens")
+            columns["input_tokens"] = " + ".join(columns[name] for name in inputs)
+            query = f"""SELECT session_id, {", ".join(columns[field] for field in TaskUsage._fields)}
                         FROM session_model_usage WHERE session_id IN ({_marks(session_ids)})
-                        GROUP BY 1, 2, 3"""
-            for session_id, name, *values in self._execute(query, *session_ids):
-                tasks.setdefault(session_id, []).append(TaskUsage(safe_model_name(name), *values))
+                        GROUP BY session_id, {columns["model"]}, {columns["task"]}"""
+            for session_id, *values in self._execute(query, *session_ids):
+                usage = TaskUsage._make(values)
+                tasks.setdefault(session_id, []).append(usage._replace(model=safe_model_name(usage.model)))
         return tasks
 
     def _config(self, text: object) -> dict[str, Any]:
@@ -489,14 +524,11 @@ class StateDb:
             connection.close()
 
 
-def _typed(present: set[str], texts: Sequence[str], reals: Sequence[str], counts: Sequence[str]) -> list[str]:
-    """Expressions that give each column its proper type, since SQLite keeps any type in any column."""
-    forms = (
-        (texts, "nullif(CAST({0} AS TEXT), '')"),
-        (reals, "CASE WHEN {0} BETWEEN 0 AND 9e9 THEN CAST({0} AS REAL) END"),
-        (counts, "min(max(0, coalesce(CAST({0} AS INTEGER), 0)), 1000000000000)"),
-    )
-    return [form.format(name if name in present else "NULL") for names, form in forms for name in names]
+def _typed(present: set[str]) -> dict[str, str]:
+    """The expression for each field, in a table that has these columns."""
+    return {
+        field: form.format(name if name in present else "NULL") for field, (name, form) in _COLUMNS.items()
+    }
 
 
 def _marks(values: Sequence[str]) -> str:
