@@ -10,7 +10,6 @@ from hermes_tracing.capture.sessions.turns import Turn, turn_of
 
 _SENDING_METHODS = {"anthropic_messages": "_anthropic_messages_create", RESPONSES_API: "_run_codex_stream"}
 _CLIENT_GETTER = "_ensure_primary_openai_client"
-SHADOWED_METHODS = (_CLIENT_GETTER, *_SENDING_METHODS.values())
 
 
 def _observe_closing_call(call: Call) -> Observation:
