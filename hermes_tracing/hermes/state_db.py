@@ -100,9 +100,10 @@ class TaskUsage(NamedTuple):
 
     @classmethod
     def combined(cls, usages: Sequence["TaskUsage"]) -> "TaskUsage":
-        return usages[0]._replace(
-            **{name: sum(getattr(each, name) or 0 for each in usages) for name in (*_SUMMED, "input_tokens")}
-        )
+        sums: dict[str, Any] = {
+            name: sum(getattr(each, name) or 0 for each in usages) for name in (*_SUMMED, "input_tokens")
+        }
+        return usages[0]._replace(**sums)
 
 
 class StateRow(NamedTuple):
