@@ -294,7 +294,11 @@ class StateDb:
         at_once = f"{answers} AND timestamp <= {(row.started_at or 0) + _COPYING_SECONDS} LIMIT 1"
         if not self._select("messages", ["id"], at_once, row.id):
             return False
-        return len(self._select("messages", ["id"], answers, row.id)) > row.calls
+        if len(self._select("messages", ["id"], answers, row.id)) <= row.calls:
+            return False
+        # Compaction in place stores the answers that it keeps a second time.
+        is_compacted = self.compactions(row.id, is_split=False)
+        return not is_compacted or transcripts.distinct_replies(self._messages(answers, row.id)) > row.calls
 
     def has_reply_before(self, row: StateRow, time: float) -> bool:
         condition = f"session_id = ? AND role = 'assistant' AND timestamp < {time} LIMIT 1"

@@ -153,6 +153,10 @@ def kept_replies(messages: Iterable[Message], has_summary: bool) -> list[str]:
     return list(islice(map(_reply_key, replies), _KEPT_REPLIES))
 
 
+def distinct_replies(replies: Iterable[Message]) -> int:
+    return len({_reply_key(reply) for reply in replies if not is_summary(reply)})
+
+
 def goals_of(messages: Iterable[Message]) -> list[str]:
     """Digests of the delegated goals. Each goal becomes a subagent's first prompt, word for word."""
     calls = (call for message in messages if message.get("tool_calls") for call in calls_in(message))

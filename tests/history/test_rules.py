@@ -108,6 +108,15 @@ def test_labels_that_only_look_like_lineage(home):
     }
 
 
+def test_answers_that_compaction_stored_again_do_not_make_a_quick_chat_a_branch(home):
+    before = [*turn("one"), *turn("two"), *turn("three")]
+    after = [*turn("one"), SUMMARY | {"role": "assistant"}, *turn("three"), *turn("four")]
+    messages = [*({"old": 1} | message for message in before), *after]
+    chat = home.row(0, messages, config=None, api_call_count=4)
+    branch_of_a_lost_chat = home.row(1, messages, config=None, api_call_count=1)
+    assert home.verdicts() == {chat: ["user", None], branch_of_a_lost_chat: ["unknown", None]}
+
+
 def test_a_pruned_parent_is_found_in_the_file_that_it_left_or_else_not_guessed(home):
     child = home.row(1, turn("look"), config=CHILD_AGENT)
     home.file(1, turn("look"), tools=["terminal"])
