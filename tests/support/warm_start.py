@@ -41,7 +41,8 @@ def _server(variables):
     address = os.path.join(folder.name, "socket")
     server = subprocess.Popen(
         [sys.executable, __file__, "serve", address],
-        env=dict(variables, HOME=folder.name),
+        # OpenAI's SDK would build its models at first use, which fails if two agents get there at once.
+        env=dict(variables, HOME=folder.name, DEFER_PYDANTIC_BUILD="false"),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
