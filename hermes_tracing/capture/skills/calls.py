@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -48,16 +50,15 @@ class _Watch:
 _watches: dict[str, _Watch] = {}
 
 
-def start_watching(span: OpenSpan, tool: str, arguments: object, task_id: object) -> None:
-    """Call this just before the tool runs. Hermes may announce one call more than once."""
+@contextmanager
+def watching(span: OpenSpan, tool: str, arguments: object, task_id: object) -> Iterator[None]:
+    """Surrounds the tool as it runs. Hermes may announce one call more than once."""
     if tool in watched_files.TOOLS and span.span_id not in _watches:
         with guard:
             home = span.recorder.folder.home
             if find := watched_files.finder_for(tool, parse_arguments(arguments), task_id, home):
                 _watches[span.span_id] = _Watch(find)
-
-
-def stop_watching(span: OpenSpan) -> None:
+    yield
     if watch := _watches.get(span.span_id):
         with guard:
             watch.stop()

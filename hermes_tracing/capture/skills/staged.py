@@ -6,7 +6,7 @@ from typing import Any
 
 from hermes_tracing.capture import host
 from hermes_tracing.capture.patching import Call, Observation, Patch
-from hermes_tracing.capture.skills.calls import start_watching
+from hermes_tracing.capture.skills.calls import watching
 from hermes_tracing.capture.tools import spans
 from hermes_tracing.hermes.tool_results import describe_call
 from hermes_tracing.model import names
@@ -37,8 +37,8 @@ def _observe_approval(call: Call) -> Observation:
     record = call.argument(1, "rec")
     arguments = record.get("payload")
     if span := _start(record, tool, arguments):
-        start_watching(span, tool, arguments, None)
-        yield
+        with watching(span, tool, arguments, None):
+            yield
         spans.end(span, tool, arguments, json.dumps({"success": bool(call.result and call.result[0])}), None)
 
 

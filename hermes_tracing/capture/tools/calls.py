@@ -1,11 +1,14 @@
 """Tell a ``ToolBatch`` what Hermes's tools are doing, and record the calls that a script makes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from hermes_tracing.capture import hooks, shared_context, state
 from hermes_tracing.capture.hooks import Hook
 from hermes_tracing.capture.patching import Call, Observation, bound, of_agent, warn_of_bypass
 from hermes_tracing.capture.sessions import files
 from hermes_tracing.capture.sessions.turns import current_turn, turn_of
-from hermes_tracing.capture.skills import calls as skill_calls
+from hermes_tracing.capture.skills.calls import watching
 from hermes_tracing.capture.tools import spans
 from hermes_tracing.capture.tools.batch import ToolBatch
 from hermes_tracing.model.lineage import SessionType
@@ -59,7 +62,8 @@ def observe_tool(
         return
     scripts = state.of(turn.traced.recorder).scripts if tool == _SCRIPT_TOOL else {}
     scripts[task_id] = turn, requested.span
-    yield from _running(requested.span, tool, arguments, task_id)
+    with _running(requested.span), watching(requested.span, tool, arguments, task_id):
+        yield
     requested.returned_ns = clock.now_ns()
     scripts.pop(task_id, None)
 
@@ -69,8 +73,8 @@ def _observe_script_call(call: Call, tool: str, arguments: object, task_id: obje
     if script := _calling_script(task_id):
         turn, parent = script
         span = spans.start(parent, tool, None, arguments)
-        with bound(running_turn, turn):
-            yield from _running(span, tool, arguments, task_id)
+        with bound(running_turn, turn), _running(span), watching(span, tool, arguments, task_id):
+            yield
         error = hooks.error_of(call)
         spans.end(span, tool, arguments, call.result, error_type_of(error) if error else None)
 
@@ -83,16 +87,10 @@ def _calling_script(task_id: object) -> tuple[RunningTurn, OpenSpan] | None:
     return state.that_has(lambda home: task_id in home.scripts).scripts.get(task_id)
 
 
-def _running(span: OpenSpan, tool: str, arguments: object, task_id: object) -> Observation:
-    """Without context managers, which made this measurably slower for every tool call."""
-    step = running_step.set(span)
-    unshare = shared_context.make_current(span.recorder, lambda: span.ref)
-    skill_calls.start_watching(span, tool, arguments, task_id)
-    yield
-    running_step.reset(step)
-    skill_calls.stop_watching(span)
-    if unshare:
-        unshare()
+@contextmanager
+def _running(span: OpenSpan) -> Iterator[None]:
+    with bound(running_step, span), shared_context.shared(span.recorder, lambda: span.ref):
+        yield
 
 
 def _observe_outcome(call: Call) -> None:
