@@ -79,15 +79,16 @@ class Worker:
     def _collect_loop(self) -> None:
         self._warn_of_unfinished_upgrade()
         # Wait before loading the store, so that the first turn does not share the processor with the import.
-        last = self._finishing.wait(POLL_SECONDS)
+        self._finishing.wait(POLL_SECONDS)
         with guard:
             with holding_forks():
                 from hermes_tracing.recording.storing import Storing
 
-            self._keep_storing(Storing(self._folder, self._settings, self._journal, self._started_ns), last)
+            self._keep_storing(Storing(self._folder, self._settings, self._journal, self._started_ns))
 
-    def _keep_storing(self, storing: "Storing", last: bool) -> None:
-        while True:
+    def _keep_storing(self, storing: "Storing") -> None:
+        while not self._collected_last.is_set():
+            last = self._finishing.is_set()
             with guard, self._warn_on_disk_errors():
                 storing.store_what_is_new(self._new_spans.set)
             if last:
@@ -98,9 +99,7 @@ class Worker:
                 self._clean_up_at = time.monotonic() + _CLEAN_UP_SECONDS
                 with guard, self._warn_on_disk_errors():
                     self._warn_of_dropped(storing.clean_up(cannot_send=self._cannot_send))
-            if last:
-                return
-            last = self._finishing.wait(POLL_SECONDS)
+            self._finishing.wait(POLL_SECONDS)
 
     def _warn_of_unfinished_upgrade(self) -> None:
         if os.path.exists(self._folder.upgrading):
